@@ -1,0 +1,118 @@
+//! Calls to a DataNode. Bulk bytes are cells, as `ringfs_core::cells` defines them.
+
+use ringfs_core::{BlockId, CellFormat, NodeId, Replica, Stamp};
+
+use crate::{calls, messages};
+
+calls! {
+    0x0301 => Write => ();
+    0x0302 => Read => Cells;
+    0x0303 => VisibleLength => u64;
+    0x0304 => BlockCrc => u32;
+    0x0305 => Fence => Option<Replica>;
+    0x0306 => Seal => ();
+}
+
+messages! {
+    /// A DataNode, and where to dial it.
+    #[derive(serde::Serialize)]
+    pub struct NodeAddress {
+        pub id: NodeId,
+        pub address: String,
+    }
+
+    /// How a packet relates to what the replica holds.
+    #[derive(Copy)]
+    pub enum Stage {
+        /// Starts the replica. `expected_len` is a guess that helps to lay it out, or zero.
+        Create { expected_len: u64 },
+        /// Follows an earlier packet with the same stamp.
+        Continue,
+        /// Raises the replica to the packet's stamp and reopens it, for an append or after a
+        /// failure in the chain. Its stamp must be at least `min_stamp`, and it must hold at least
+        /// `min_len` bytes. The packet has no data. The change is synced before the reply.
+        Resume { min_stamp: Stamp, min_len: u64 },
+    }
+
+    /// What the reply to a packet promises, of all bytes so far and on the whole chain.
+    #[derive(Copy, PartialOrd, Ord)]
+    pub enum Commit {
+        /// They were received intact.
+        None,
+        /// They are visible to readers, and outlive the process.
+        Flush,
+        /// They also outlive a power loss.
+        Sync,
+        /// They are synced, and the replica is closed.
+        Finalize,
+    }
+
+    /// One packet of a block, with `len` bytes of data as its bulk.
+    ///
+    /// It starts on a cell, so after a flush the short last cell is sent again, extended. A packet
+    /// that the replica holds already is accepted, which lets a writer replay after a failure.
+    /// An error names the node that failed.
+    pub struct Write {
+        pub block: BlockId,
+        pub stamp: Stamp,
+        pub stage: Stage,
+        pub format: CellFormat,
+        pub offset: u64,
+        pub len: u32,
+        pub commit: Commit,
+        /// The rest of the chain, in order.
+        pub downstream: Vec<NodeAddress>,
+    }
+
+    /// Reads a range of a replica whose stamp is at least `stamp`.
+    #[derive(Copy)]
+    pub struct Read {
+        pub block: BlockId,
+        pub stamp: Stamp,
+        pub offset: u64,
+        pub len: u32,
+    }
+
+    /// Describes the bulk of a read's reply: the whole cells that cover the range.
+    #[derive(Copy)]
+    pub struct Cells {
+        pub format: CellFormat,
+        pub offset: u64,
+        pub len: u32,
+    }
+
+    /// Asks how many bytes of an open block a new reader may see.
+    #[derive(Copy)]
+    pub struct VisibleLength {
+        pub block: BlockId,
+        pub stamp: Stamp,
+    }
+
+    /// Verifies the first `len` bytes of a replica, and gives their CRC32C.
+    #[derive(Copy)]
+    pub struct BlockCrc {
+        pub block: BlockId,
+        pub stamp: Stamp,
+        pub len: u64,
+    }
+
+    /// The first step of recovering a block: raises the replica to `stamp`, durably, so that its
+    /// writer can add nothing. The reply is `None` if the node has no replica with `min_stamp` or
+    /// later. Repeating it is harmless.
+    #[derive(Copy)]
+    pub struct Fence {
+        pub block: BlockId,
+        pub min_stamp: Stamp,
+        pub stamp: Stamp,
+    }
+
+    /// The second step: cuts a replica that was fenced with `fence` to `len`, and finalizes it
+    /// under the later `stamp`. Repeating it is harmless.
+    #[derive(Copy)]
+    pub struct Seal {
+        pub block: BlockId,
+        pub fence: Stamp,
+        pub stamp: Stamp,
+        pub len: u64,
+    }
+}

@@ -1,0 +1,128 @@
+//! Queues the frames of a connection, so that many leave in one socket write.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use ringfs_core::Result;
+use ringfs_core::codec::Message;
+use ringfs_core::limits::KIB;
+
+use crate::Call;
+use crate::frame::{self, Kind};
+
+/// An empty outbox keeps no more memory than this.
+const KEPT_BYTES: usize = 256 * KIB;
+
+/// Frames that wait for the socket. Bulk bytes stay in their own buffer `B`, and are not copied.
+pub struct Outbox<B> {
+    /// Headers and bodies.
+    inline: Vec<u8>,
+    inline_sent: usize,
+    /// Each bulk, with the position in `inline` that it follows.
+    bulks: VecDeque<(usize, B)>,
+    /// Of the first bulk.
+    bulk_sent: usize,
+    bulk_bytes: usize,
+}
+
+impl<B> Default for Outbox<B> {
+    fn default() -> Self {
+        let (inline, bulks) = Default::default();
+        Self { inline, inline_sent: 0, bulks, bulk_sent: 0, bulk_bytes: 0 }
+    }
+}
+
+impl<B: AsRef<[u8]>> Outbox<B> {
+    /// Queues a request, unless it is past the limits of a frame.
+    pub fn request<C: Call>(&mut self, id: u32, call: &C, bulk: Option<B>) -> Result<()> {
+        self.push((Kind::Request, C::OPCODE, id), call, bulk)
+    }
+
+    /// Queues the answer to request `id`.
+    pub fn reply<C: Call>(&mut self, id: u32, outcome: Result<C::Reply>) {
+        match outcome {
+            Ok(reply) => self.reply_with_bulk::<C>(id, &reply, None),
+            Err(error) => self.fail(C::OPCODE, id, &error),
+        }
+    }
+
+    /// Queues a successful answer. One that is past the limits of a frame becomes a failure.
+    pub fn reply_with_bulk<C: Call>(&mut self, id: u32, reply: &C::Reply, bulk: Option<B>) {
+        if let Err(error) = self.push((Kind::Reply, C::OPCODE, id), reply, bulk) {
+            self.fail(C::OPCODE, id, &error);
+        }
+    }
+
+    pub fn fail(&mut self, opcode: u16, id: u32, error: &ringfs_core::Error) {
+        if let Err(too_long) = self.push((Kind::Failure, opcode, id), error, None) {
+            self.fail(opcode, id, &too_long);
+        }
+    }
+
+    fn push<T: Message>(
+        &mut self,
+        head: (Kind, u16, u32),
+        body: &T,
+        bulk: Option<B>,
+    ) -> Result<()> {
+        let bulk_len = bulk.as_ref().map_or(0, |bulk| bulk.as_ref().len());
+        frame::write(&mut self.inline, head, body, bulk_len)?;
+        if bulk_len > 0 {
+            self.bulks.extend(bulk.map(|bulk| (self.inline.len(), bulk)));
+            self.bulk_bytes += bulk_len;
+        }
+        Ok(())
+    }
+
+    /// The bytes that wait.
+    pub fn len(&self) -> usize {
+        self.inline.len() - self.inline_sent + self.bulk_bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Points `slices` at the next bytes to send, and gives the part that it used.
+    pub fn gather<'a, 's>(&'a self, slices: &'s mut [IoSlice<'a>]) -> &'s [IoSlice<'a>] {
+        let (mut from, mut skip) = (self.inline_sent, self.bulk_sent);
+        let framed = self.bulks.iter().flat_map(|(at, bulk)| {
+            let parts = [&self.inline[from..*at], &bulk.as_ref()[skip..]];
+            (from, skip) = (*at, 0);
+            parts
+        });
+        let last = &self.inline[self.bulks.back().map_or(self.inline_sent, |(at, _)| *at)..];
+        let parts = framed.chain([last]).filter(|part| !part.is_empty());
+        let used =
+            slices.iter_mut().zip(parts).map(|(slot, part)| *slot = IoSlice::new(part)).count();
+        &slices[..used]
+    }
+
+    /// Records that the socket took `count` bytes, and drops the bulks that have left.
+    pub fn advance(&mut self, mut count: usize) {
+        assert!(count <= self.len());
+        while count > 0 {
+            let inline_end = self.bulks.front().map_or(self.inline.len(), |(at, _)| *at);
+            let step = count.min(inline_end - self.inline_sent);
+            self.inline_sent += step;
+            count -= step;
+            if let Some((_, bulk)) = self.bulks.front() {
+                let step = count.min(bulk.as_ref().len() - self.bulk_sent);
+                self.bulk_sent += step;
+                self.bulk_bytes -= step;
+                count -= step;
+                if self.bulk_sent == bulk.as_ref().len() {
+                    self.bulks.pop_front();
+                    self.bulk_sent = 0;
+                }
+            }
+        }
+        // An outbox that is never quite empty must not grow for ever.
+        if self.inline_sent >= self.inline.len() - self.inline_sent {
+            self.inline.drain(..self.inline_sent);
+            self.bulks.iter_mut().for_each(|(at, _)| *at -= self.inline_sent);
+            self.inline_sent = 0;
+            self.inline.shrink_to(KEPT_BYTES.max(2 * self.inline.len()));
+        }
+    }
+}
