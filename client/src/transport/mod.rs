@@ -1,0 +1,8 @@
+//! Multiplexed connections on Tokio, for programs that speak the native protocol themselves.
+
+mod connection;
+mod driver;
+mod pool;
+
+pub use connection::Connection;
+pub use pool::DataNodes;
