@@ -1,0 +1,3 @@
+//! Tests of whole clusters of real processes. They share one binary, which is linked once.
+
+mod harness;
