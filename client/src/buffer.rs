@@ -6,8 +6,10 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use ringfs_core::limits::{KIB, MIB};
 
+/// The most data in one read or write of a block, so that its cells fit a buffer of 1 MiB.
+pub(crate) const PACKET_DATA_BYTES: u64 = 992 * KIB as u64;
 /// Below this, the allocator recycles memory well by itself.
-const SMALLEST_BYTES: usize = 32 * KIB;
+pub(crate) const SMALLEST_BYTES: usize = 32 * KIB;
 /// Each class is twice the last, so the largest is 2 MiB.
 const CLASSES: usize = 7;
 /// The most that idle buffers hold, in the whole process.

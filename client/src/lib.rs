@@ -1,6 +1,41 @@
-//! The Rust client of ringfs.
+//! The Rust client of ringfs. It runs on Tokio, and [`blocking`] wraps it for programs that do not.
+//!
+//! ```no_run
+//! use ringfs_client::{Client, CreateOptions};
+//!
+//! # async fn demo() -> ringfs_client::Result<()> {
+//! let client = Client::connect("ringfs://127.0.0.1:8020").await?;
+//!
+//! let mut writer = client.create("/demo/hello.txt", &CreateOptions::default()).await?;
+//! writer.write_all(b"hello").await?;
+//! writer.close().await?;
+//!
+//! let mut reader = client.open("/demo/hello.txt").await?;
+//! assert_eq!(reader.read_to_end().await?, b"hello");
+//! client.close().await
+//! # }
+//! ```
 
 #![warn(missing_docs)]
 
+pub mod blocking;
 mod buffer;
+mod client;
+mod listing;
+mod namenodes;
+mod options;
+mod read;
+mod retry;
+mod session;
 pub mod transport;
+mod write;
+
+pub use client::Client;
+pub use listing::{Entry, Pages};
+pub use options::{ClientOptions, CreateOptions, DEFAULT_URL};
+pub use read::{FileReader, Piece};
+pub use ringfs_core::{Error, ErrorKind, Result};
+pub use ringfs_rpc::name::{
+    Attributes, Changes, ClusterReport, LocatedBlock, MemberReport, NodeReport, Status, Summary,
+};
+pub use write::FileWriter;

@@ -1,0 +1,213 @@
+//! A file as its reader knows it: a length, and where the blocks are.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use parking_lot::RwLock;
+use ringfs_core::crc::crc32c_combine;
+use ringfs_core::limits::MAX_LOCATE_BLOCKS;
+use ringfs_core::{Error, NodeId, Result};
+use ringfs_rpc::data::{BlockCrc, Cells, Read, VisibleLength};
+use ringfs_rpc::name::{Attributes, Locate, LocatedBlock, Target};
+
+use super::replicas::{self, HEAD_START, Query};
+use crate::buffer::PACKET_DATA_BYTES;
+use crate::{Client, Piece};
+
+/// The blocks that opening a file locates. Many readers want only a little of a large file.
+const FIRST_BLOCKS: u32 = 16;
+const PARALLEL_CHECKSUMS: usize = 8;
+/// Reads are cut at multiples of this, where the cells of the usual formats start.
+pub(super) const CELL_BYTES: u64 = 4096;
+
+pub(crate) struct OpenFile {
+    client: Client,
+    pub(super) path: String,
+    /// Its `len` is what this reader sees, which includes the flushed part of an open block.
+    pub(super) attributes: Attributes,
+    /// Those that are located so far, by offset.
+    blocks: RwLock<Vec<Arc<LocatedBlock>>>,
+}
+
+/// The part of a block that one call reads.
+pub(super) struct Span {
+    block: Arc<LocatedBlock>,
+    read: Read,
+}
+
+impl Span {
+    /// Its position in the file.
+    pub fn start(&self) -> u64 {
+        self.block.offset + self.read.offset
+    }
+
+    pub fn end(&self) -> u64 {
+        self.start() + u64::from(self.read.len)
+    }
+}
+
+/// The reply to a read that is on its way. It holds no lock, so it may be left unpolled.
+pub(super) trait Reply: Future<Output = Result<(Cells, Bytes)>> + Send + Sync {}
+
+impl<F: Future<Output = Result<(Cells, Bytes)>> + Send + Sync> Reply for F {}
+
+impl OpenFile {
+    pub async fn open(client: Client, path: &str) -> Result<Self> {
+        Self::locate(client, path, Target::Path(path.into())).await
+    }
+
+    /// The same file as it is now, whatever its name.
+    pub(super) async fn reopen(&self) -> Result<Self> {
+        Self::locate(self.client.clone(), &self.path, Target::Id(self.attributes.id)).await
+    }
+
+    async fn locate(client: Client, path: &str, file: Target) -> Result<Self> {
+        let located = client.ask(&Locate { file, offset: 0, limit: FIRST_BLOCKS }).await?;
+        let blocks = RwLock::new(located.blocks.into_iter().map(Arc::new).collect());
+        let mut file = Self { client, path: path.into(), attributes: located.attributes, blocks };
+        if let Some(mut block) = located.open_block {
+            // The NameNode hears of a block's first flush before that flush returns.
+            if block.len > 0 {
+                let query = VisibleLength { block: block.id, stamp: block.stamp };
+                block.len = block.len.max(file.query(&mut block, query).await?);
+            }
+            file.attributes.len = block.offset + block.len;
+            file.blocks.get_mut().push(Arc::new(block));
+        }
+        Ok(file)
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.attributes.len
+    }
+
+    pub async fn all_blocks(&self) -> Result<Vec<Arc<LocatedBlock>>> {
+        let (mut blocks, mut offset) = (Vec::new(), 0);
+        while offset < self.len() {
+            let block = self.block(offset).await?;
+            offset = block.offset + block.len;
+            blocks.push(block);
+        }
+        Ok(blocks)
+    }
+
+    pub async fn checksum(&self) -> Result<u32> {
+        let blocks = self.all_blocks().await?.into_iter().map(Arc::unwrap_or_clone);
+        let sums = stream::iter(blocks).map(|mut block| async move {
+            let query = BlockCrc { block: block.id, stamp: block.stamp, len: block.len };
+            self.query(&mut block, query).await.map(|crc| (crc, query.len))
+        });
+        let (mut sums, mut whole) = (sums.buffered(PARALLEL_CHECKSUMS), 0);
+        while let Some((crc, len)) = sums.next().await.transpose()? {
+            whole = crc32c_combine(whole, crc, len);
+        }
+        Ok(whole)
+    }
+
+    /// The first call that reads from `start` towards `end`, if its block is located.
+    pub(super) fn known_span(&self, start: u64, end: u64) -> Option<Span> {
+        self.known_block(start).map(|block| span_of(block, start, end))
+    }
+
+    /// The first call that reads from `start`, which lies within the file, towards `end`.
+    pub(super) async fn span(&self, start: u64, end: u64) -> Result<Span> {
+        Ok(span_of(self.block(start).await?, start, end))
+    }
+
+    /// Sends a read to the best replica, if a connection to it is open.
+    pub(super) fn send(&self, span: &Span) -> Option<(NodeId, impl Reply + use<>)> {
+        let (shared, nodes) = (&self.client.shared, &span.block.nodes);
+        let node = nodes.iter().find(|node| !shared.suspects.contains(node.id)).or(nodes.first())?;
+        let connection = shared.datanodes.live(node.id, span.block.id)?;
+        Some((node.id, connection.call_bulk(&span.read, Bytes::new())))
+    }
+
+    /// The bytes of `span`: from the read that was `sent` if all goes well, or else from any replica.
+    pub(super) async fn receive(
+        &self,
+        span: &Span,
+        sent: Option<(NodeId, impl Reply)>,
+    ) -> Result<Piece> {
+        if let Some((node, reply)) = sent
+            && let Some(Ok((cells, bulk))) = self.unless_slow(span, node, reply).await
+            && let Ok(piece) = span.read.answer(cells, bulk)
+        {
+            return Ok(piece);
+        }
+        let mut block = LocatedBlock::clone(&span.block);
+        let piece = self.query(&mut block, span.read).await?;
+        self.remember(block);
+        Ok(piece)
+    }
+
+    async fn unless_slow<R: Reply>(
+        &self,
+        span: &Span,
+        node: NodeId,
+        reply: R,
+    ) -> Option<R::Output> {
+        if span.block.nodes.len() == 1 {
+            return Some(reply.await);
+        }
+        // Of the reads that went ahead to a node that hangs, only the first waits for it.
+        let suspects = &self.client.shared.suspects;
+        let has_better = suspects.contains(node)
+            && span.block.nodes.iter().any(|other| !suspects.contains(other.id));
+        let wait = if has_better { Duration::ZERO } else { HEAD_START };
+        let outcome = tokio::time::timeout(wait, reply).await;
+        outcome.inspect_err(|_| suspects.add(node)).ok()
+    }
+
+    async fn query<Q: Query>(&self, block: &mut LocatedBlock, query: Q) -> Result<Q::Answer> {
+        // Boxed, to keep the rare path out of every caller's future.
+        let outcome = Box::pin(replicas::query(&self.client, self.attributes.id, block, query));
+        outcome.await.map_err(|error| self.explain(error))
+    }
+
+    async fn block(&self, offset: u64) -> Result<Arc<LocatedBlock>> {
+        if let Some(block) = self.known_block(offset) {
+            return Ok(block);
+        }
+        let call =
+            Locate { file: Target::Id(self.attributes.id), offset, limit: MAX_LOCATE_BLOCKS };
+        let located = Box::pin(self.client.ask(&call)).await.map_err(|it| self.explain(it))?;
+        // An append may have reopened a block that was closed when this reader began.
+        located.blocks.into_iter().chain(located.open_block).for_each(|it| self.remember(it));
+        self.known_block(offset).ok_or_else(|| self.explain(replicas::truncated()))
+    }
+
+    fn known_block(&self, offset: u64) -> Option<Arc<LocatedBlock>> {
+        let blocks = self.blocks.read();
+        let block = blocks[..blocks.partition_point(|block| block.offset <= offset)].last()?;
+        (offset - block.offset < block.len).then(|| block.clone())
+    }
+
+    fn remember(&self, mut block: LocatedBlock) {
+        let mut blocks = self.blocks.write();
+        match blocks.binary_search_by_key(&block.offset, |known| known.offset) {
+            // The NameNode knows less of an open block's length than this reader does.
+            Ok(at) if blocks[at].id == block.id => {
+                block.len = blocks[at].len;
+                blocks[at] = Arc::new(block);
+            }
+            Err(at) if block.offset < self.len() => {
+                block.len = block.len.min(self.len() - block.offset);
+                blocks.insert(at, Arc::new(block));
+            }
+            _ => {}
+        }
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        error.context(format_args!("cannot read {}", self.path))
+    }
+}
+
+fn span_of(block: Arc<LocatedBlock>, start: u64, end: u64) -> Span {
+    let offset = start - block.offset;
+    let most = PACKET_DATA_BYTES - offset % CELL_BYTES;
+    let len = (end - start).min(block.len - offset).min(most) as u32;
+    Span { read: Read { block: block.id, stamp: block.stamp, offset, len }, block }
+}
