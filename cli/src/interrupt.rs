@@ -5,6 +5,8 @@ use std::task::Poll;
 use ringfs_core::Result;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+/// The default listens for nothing.
+#[derive(Default)]
 pub struct Interrupt(Vec<(SignalKind, Signal)>);
 
 impl Interrupt {

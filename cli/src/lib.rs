@@ -3,6 +3,7 @@
 
 pub mod cluster;
 mod failure;
+mod files;
 mod interrupt;
 mod node;
 mod output;
@@ -14,10 +15,17 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use ringfs_core::Result;
 
+/// Enough to keep a disk's queue filled with the reads of small files.
+const LOCAL_IO_THREADS: usize = 8;
+
 /// A distributed file system for analytics clusters
 #[derive(Parser)]
 #[command(name = "ringfs", version)]
 struct Arguments {
+    /// The cluster, with commas between several NameNodes
+    #[arg(long, global = true, env = "RINGFS_URL", default_value = ringfs_client::DEFAULT_URL)]
+    #[arg(display_order = 100)]
+    url: String,
     #[command(subcommand)]
     command: Command,
 }
@@ -30,11 +38,15 @@ enum Command {
     Namenode(node::NameNode),
     /// Run a DataNode
     Datanode(node::DataNode),
+    #[command(flatten)]
+    Files(files::Command),
 }
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    let Arguments { url, command } = Arguments::parse();
+    let outcome = match command {
+        Command::Files(command) => return command.run(&url),
         Command::Up(command) => command.run(),
         Command::Namenode(command) => command.run(),
         Command::Datanode(command) => command.run(),
@@ -43,5 +55,6 @@ pub fn main() -> ExitCode {
 }
 
 fn runtime() -> Result<tokio::runtime::Runtime> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    Ok(builder.max_blocking_threads(LOCAL_IO_THREADS).enable_all().build()?)
 }

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 pub use ringfs_cli::cluster::Node;
 use ringfs_cli::cluster::{LocalCluster, Options};
 use ringfs_core::config::{ByteSize, DataNodeConfig, NameNodeConfig, to_toml};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 pub const RINGFS: &str = env!("CARGO_BIN_EXE_ringfs-under-test");
 /// Only turns a hang into a failure: no test depends on how long anything takes.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The shape of a cluster. Its nodes are small, so that many tests can run at once.
 pub struct Setup {
@@ -184,6 +185,11 @@ pub fn fails(command: &mut Command) -> String {
     assert_eq!(output.status.code(), Some(1), "{command:?}: {message}");
     assert!(message.starts_with("ringfs: ") && message.lines().count() == 1, "{message}");
     message
+}
+
+/// Signals a process that the test started.
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
 /// Bytes that depend only on the seed, and do not repeat.

@@ -1,3 +1,11 @@
 //! Tests of whole clusters of real processes. They share one binary, which is linked once.
 
+mod client;
+mod client_faults;
+mod commands;
+mod copies;
+mod faults;
 mod harness;
+mod restarts;
+mod tree;
+mod up;
