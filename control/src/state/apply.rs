@@ -1,0 +1,135 @@
+//! Runs committed commands. What it does to the namespace depends on nothing but the log.
+
+use ringfs_core::{InodeId, Result, SessionId};
+use ringfs_rpc::name::{LocatedBlock, Opened};
+
+use super::command::{Op, Plan};
+use super::namespace::{Change, ROOT};
+use super::ops::Context;
+use super::profiles::Edit;
+use super::sessions::{Answer, Placed};
+use super::{Applied, Call, Command, Reply, Request, State};
+
+/// Why a call did not take effect.
+pub enum Stop {
+    Failed(ringfs_core::Error),
+    /// Its plan is out of date.
+    Again,
+    /// It can run when this file has been recovered.
+    Wait(InodeId),
+}
+
+impl From<ringfs_core::Error> for Stop {
+    fn from(error: ringfs_core::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl State {
+    pub fn apply(&mut self, command: Command) -> Applied {
+        let time_ms = command.time_ms;
+        let mut applied = Applied::Reply(Ok(Reply::Done));
+        match command.op {
+            Op::Call { call, plan } => applied = self.apply_call(call, plan, time_ms),
+            Op::Found { superuser } => self.found(&superuser, time_ms),
+            Op::Expire { session, calls, forget } => self.expire(session, calls, forget, time_ms),
+            Op::Recover { file, lease } => self.recover_again(file, lease, time_ms),
+            Op::Close(sealed) => self.close_recovered(&sealed, time_ms),
+            Op::Reclaim => self.reclaim_slice(time_ms),
+        }
+        self.propose_reclaim();
+        applied
+    }
+
+    fn apply_call(&mut self, call: Call, plan: Plan, time_ms: u64) -> Applied {
+        self.hear(call.ticket.session);
+        if let Some(answer) = self.stored.sessions.admit(call.ticket) {
+            return self.reply(&answer, call);
+        }
+        let context = Context { caller: &call.caller, ticket: call.ticket, time_ms };
+        let answer = match self.run(&context, &call.request, plan) {
+            Ok(answer) => Ok(answer),
+            Err(Stop::Failed(error)) => Err(error),
+            Err(Stop::Again) => return Applied::Again(call),
+            Err(Stop::Wait(file)) => return self.wait(file, call),
+        };
+        let ticket = call.ticket;
+        let applied = self.reply(&answer, call);
+        self.stored.sessions.remember(ticket, answer);
+        applied
+    }
+
+    /// A call that fails changes nothing, except that it may have revoked an expired lease.
+    fn run(&mut self, context: &Context, request: &Request, plan: Plan) -> Result<Answer, Stop> {
+        match request {
+            Request::Mkdir(call) => self.mkdir(context, call)?,
+            Request::Rename(call) => self.rename(context, call)?,
+            Request::Delete(call) => self.delete(context, call)?,
+            Request::SetAttributes(call) => self.set_attributes(call)?,
+            Request::Concat(call) => self.concat(context, call)?,
+            Request::Truncate(call) => return self.truncate(context, call, plan),
+            Request::RecoverLease(call) => return Ok(self.recover_lease(context, call)?),
+            Request::Create(call) => return Ok(self.create(context, call, plan)?),
+            Request::Append(call) => return self.append(context, call, plan),
+            Request::AddBlock(call) => return Ok(self.add_block(context, call, plan)?),
+            Request::AbandonBlock(call) => self.abandon_block(context, call)?,
+            Request::ReserveStamp(call) => return Ok(self.reserve_stamp(context, call)?),
+            Request::UpdateBlock(call) => self.update_block(context, call)?,
+            Request::Complete(call) => self.complete(context, call)?,
+            Request::Release(call) => self.release(context, call),
+            Request::EndSession(_) => {
+                self.stored.sessions.settle_before(context.ticket);
+                self.revoke_all(context.ticket.session, context.time_ms);
+            }
+        }
+        Ok(Answer::Done)
+    }
+
+    fn reply(&mut self, answer: &Result<Answer>, call: Call) -> Applied {
+        let reply = match answer {
+            Err(error) => return Applied::Reply(Err(error.clone())),
+            Ok(Answer::Closing(handle)) if self.leased(handle.file, handle.lease).is_some() => {
+                return self.wait(handle.file, call);
+            }
+            Ok(Answer::Done | Answer::Closing(_)) => Reply::Done,
+            Ok(Answer::Stamp(stamp)) => Reply::Stamp(*stamp),
+            Ok(Answer::Block(placed)) => Reply::Block(self.addressed(placed)),
+            Ok(Answer::Opened { handle, len, block_size, block }) => Reply::Opened(Opened {
+                handle: *handle,
+                len: *len,
+                block_size: *block_size,
+                block: block.as_ref().map(|placed| self.addressed(placed)),
+                lease_ms: self.settings.soft_limit_ms,
+            }),
+        };
+        Applied::Reply(Ok(reply))
+    }
+
+    fn addressed(&self, placed: &Placed) -> LocatedBlock {
+        let Placed { id, stamp, offset, len, ref chain } = *placed;
+        let nodes = chain.iter().filter_map(|&node| self.nodes.address(node)).collect();
+        LocatedBlock { id, stamp, offset, len, nodes }
+    }
+
+    fn wait(&mut self, file: InodeId, call: Call) -> Applied {
+        self.hurry_recovery(file);
+        Applied::Wait { file, call }
+    }
+
+    fn found(&mut self, superuser: &str, time_ms: u64) {
+        if !std::mem::replace(&mut self.stored.is_founded, true) {
+            let edit = Edit { owner: Some(superuser), ..Edit::default() };
+            self.stored.namespace.change(ROOT, Change::Describe(edit));
+            self.touch(ROOT, time_ms);
+        }
+    }
+
+    fn expire(&mut self, id: SessionId, calls: u64, forget: bool, time_ms: u64) {
+        if self.stored.sessions.all.get(&id).is_some_and(|session| session.calls == calls) {
+            self.revoke_all(id, time_ms);
+            if forget {
+                self.stored.sessions.remove(id);
+            }
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Every block, and where its replicas were last seen. Ids, stamps and lengths follow from the
+//! log. Locations are hints, which differ between members.
+
+use ringfs_core::{BlockId, NodeId, Stamp};
+use ringfs_rpc::node::Deletion;
+use rkyv::{Archive, Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::cow::Map;
+use super::nodes::{MAX_NODES, Nodes};
+
+const INLINE_HINTS: usize = 3;
+
+/// The position of a node, under the low two bits of its epoch when it last had the replica.
+#[derive(Clone, Copy, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub struct Hint(u16);
+
+impl Hint {
+    const NONE: Self = Self(u16::MAX);
+
+    pub fn fresh(nodes: &Nodes, position: u16) -> Self {
+        Self(u16::from(nodes[position].known.epoch) << 14 | position)
+    }
+
+    pub fn node(self) -> u16 {
+        self.0 & MAX_NODES as u16
+    }
+
+    /// Whether it was confirmed after the node began its latest full report.
+    pub fn is_fresh(self, nodes: &Nodes) -> bool {
+        self == Self::fresh(nodes, self.node())
+    }
+}
+
+pub type Hints = SmallVec<[Hint; 8]>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum Health {
+    /// It is being written or recovered. Its hints name every node that may have some of it.
+    Open,
+    Whole,
+    UnderReplicated,
+    Missing,
+}
+
+#[derive(Clone, Copy, Archive, Serialize, Deserialize)]
+pub struct Block {
+    pub stamp: Stamp,
+    pub len: u32,
+    hints: [Hint; INLINE_HINTS],
+    pub replication: u8,
+    /// [`Blocks::edit`] works out which of the closed kinds it is.
+    pub health: Health,
+}
+
+const _: () = assert!(size_of::<Block>() == 16);
+
+#[derive(Clone, Copy, Archive, Serialize, Deserialize)]
+pub struct BlocksHead {
+    pub pool: u16,
+    /// Every block below this was created by a command that this member has applied.
+    pub next_sequence: u64,
+    /// The blocks of each [`Health`].
+    counts: [u64; 4],
+}
+
+#[derive(Clone)]
+pub struct Blocks {
+    pub head: BlocksHead,
+    /// Keyed by id, so there is no index beside it.
+    pub table: Map<BlockId, Block>,
+    /// The hints after a block's third.
+    pub overflow: Map<BlockId, Vec<Hint>>,
+    /// Hinted replicas that are damaged. They are kept, since the rest of their bytes are good.
+    pub corrupt: Map<(BlockId, u16), ()>,
+}
+
+fn hints_of(id: BlockId, block: &Block, overflow: &Map<BlockId, Vec<Hint>>) -> Hints {
+    let mut hints: Hints = block.hints.into_iter().take_while(|&hint| hint != Hint::NONE).collect();
+    if hints.len() == INLINE_HINTS
+        && let Some(more) = overflow.get(&id)
+    {
+        hints.extend_from_slice(more);
+    }
+    hints
+}
+
+fn health_of(
+    (id, block): (BlockId, &Block),
+    hints: &[Hint],
+    corrupt: &Map<(BlockId, u16), ()>,
+    nodes: &Nodes,
+) -> Health {
+    let is_good = |node: &u16| !nodes[*node].known.is_dead && corrupt.get(&(id, *node)).is_none();
+    match hints.iter().map(|hint| hint.node()).filter(is_good).count() {
+        _ if block.health == Health::Open => Health::Open,
+        0 => Health::Missing,
+        good if good < block.replication.into() => Health::UnderReplicated,
+        _ => Health::Whole,
+    }
+}
+
+fn fresh_hints(nodes: &mut Nodes, holders: &[NodeId]) -> Hints {
+    let hint = |&id| nodes.intern(id).map(|position| Hint::fresh(nodes, position));
+    holders.iter().filter_map(hint).collect()
+}
+
+impl Blocks {
+    pub fn new(pool: u16) -> Self {
+        let head = BlocksHead { pool, next_sequence: 1, counts: [0; 4] };
+        Self { head, table: Map::default(), overflow: Map::default(), corrupt: Map::default() }
+    }
+
+    pub fn count(&self, health: Health) -> u64 {
+        self.head.counts[health as usize]
+    }
+
+    /// A block of a file.
+    pub fn get(&self, id: BlockId) -> &Block {
+        self.table.get(&id).expect("the block exists")
+    }
+
+    pub fn hints(&self, id: BlockId, block: &Block) -> Hints {
+        hints_of(id, block, &self.overflow)
+    }
+
+    pub fn is_corrupt(&self, id: BlockId, node: u16) -> bool {
+        self.corrupt.get(&(id, node)).is_some()
+    }
+
+    /// Whether a node's death or return has changed the block's health since it was last edited.
+    pub fn is_misjudged(&self, id: BlockId, block: &Block, hints: &[Hint], nodes: &Nodes) -> bool {
+        block.health != health_of((id, block), hints, &self.corrupt, nodes)
+    }
+
+    /// Makes an open, empty block.
+    pub fn create(&mut self, nodes: &mut Nodes, replication: u8, chain: &[NodeId]) -> BlockId {
+        let id = BlockId::new(self.head.pool, self.head.next_sequence);
+        self.head.next_sequence += 1;
+        let (hints, health) = ([Hint::NONE; INLINE_HINTS], Health::Open);
+        let mut block = Block { stamp: Stamp::FIRST, len: 0, hints, replication, health };
+        store_hints(id, &mut block, &fresh_hints(nodes, chain), &mut self.overflow);
+        self.table.insert(&id, block);
+        self.head.counts[health as usize] += 1;
+        id
+    }
+
+    /// Changes a block if it exists, and keeps the counts and the list of damage right.
+    pub fn edit<T>(
+        &mut self,
+        nodes: &Nodes,
+        id: BlockId,
+        edit: impl FnOnce(&mut Block, &mut Hints) -> T,
+    ) -> Option<T> {
+        let block = self.table.get_mut(&id)?;
+        self.head.counts[block.health as usize] -= 1;
+        let before = hints_of(id, block, &self.overflow);
+        let mut hints = Hints::from_slice(&before);
+        let outcome = edit(block, &mut hints);
+        if hints != before {
+            for gone in dropped(&before, &hints) {
+                self.corrupt.remove(&(id, gone));
+            }
+            if before.len() > INLINE_HINTS {
+                self.overflow.remove(&id);
+            }
+            store_hints(id, block, &hints, &mut self.overflow);
+        }
+        block.health = health_of((id, block), &hints, &self.corrupt, nodes);
+        self.head.counts[block.health as usize] += 1;
+        Some(outcome)
+    }
+
+    /// Marks a replica that a hint names as damaged.
+    pub fn mark_corrupt(&mut self, nodes: &Nodes, id: BlockId, node: u16) {
+        if !self.is_corrupt(id, node) {
+            self.corrupt.insert(&(id, node), ());
+            self.edit(nodes, id, |_, _| ());
+        }
+    }
+
+    /// Closes a block that `holders` have finalized. Its other replicas go, if they are older.
+    pub fn close(
+        &mut self,
+        nodes: &mut Nodes,
+        id: BlockId,
+        (stamp, len): (Stamp, u32),
+        holders: &[NodeId],
+    ) {
+        let holders = fresh_hints(nodes, holders);
+        let before = self.edit(nodes, id, |block, hints| {
+            (block.stamp, block.len, block.health) = (stamp, len, Health::Whole);
+            std::mem::replace(hints, Hints::from_slice(&holders))
+        });
+        for node in dropped(&before.expect("the block exists"), &holders) {
+            nodes.order(node, older_than(id, stamp));
+        }
+    }
+
+    /// The one place where a block ends.
+    pub fn free(&mut self, nodes: &mut Nodes, id: BlockId) {
+        let block = self.table.remove(&id).expect("the block exists");
+        self.head.counts[block.health as usize] -= 1;
+        let hints = self.hints(id, &block);
+        if hints.len() > INLINE_HINTS {
+            self.overflow.remove(&id);
+        }
+        for hint in hints {
+            self.corrupt.remove(&(id, hint.node()));
+            nodes.order(hint.node(), Deletion { block: id, max_stamp: Stamp::MAX });
+        }
+    }
+}
+
+/// Deletes a replica only if it has missed `stamp`.
+pub fn older_than(block: BlockId, stamp: Stamp) -> Deletion {
+    Deletion { block, max_stamp: Stamp(stamp.0 - 1) }
+}
+
+/// The nodes that `before` names, and `after` does not.
+fn dropped(before: &[Hint], after: &[Hint]) -> impl Iterator<Item = u16> {
+    let nodes = before.iter().map(|hint| hint.node());
+    nodes.filter(move |&node| after.iter().all(|hint| hint.node() != node))
+}
+
+fn store_hints(
+    id: BlockId,
+    block: &mut Block,
+    hints: &[Hint],
+    overflow: &mut Map<BlockId, Vec<Hint>>,
+) {
+    block.hints = std::array::from_fn(|at| hints.get(at).copied().unwrap_or(Hint::NONE));
+    if hints.len() > INLINE_HINTS {
+        overflow.insert(&id, hints[INLINE_HINTS..].to_vec());
+    }
+}

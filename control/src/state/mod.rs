@@ -1,0 +1,172 @@
+//! The whole NameNode as synchronous code. Nothing here does I/O, or reads a clock.
+//!
+//! One thread owns a [`State`], and drives it like this:
+//!
+//! - A mutation is a [`Call`]. The leader gives it to [`State::prepare`], and logs the resulting
+//!   [`Command`]. Every member gives each committed command, in order, to [`State::apply`].
+//! - Queries read applied state. Making them linearizable is the driver's job.
+//! - Every member takes the calls of DataNodes, and calls [`State::tick`] about every 100 ms.
+//! - After any of these, it drains [`State::poll`], and calls [`State::work`] when it has time.
+
+mod apply;
+mod blocks;
+mod command;
+mod cow;
+mod image;
+mod leader;
+mod leases;
+mod namespace;
+mod nodes;
+mod ops;
+mod placement;
+mod prepare;
+mod profiles;
+mod query;
+mod recovery;
+mod reports;
+mod sessions;
+
+use std::time::Duration;
+
+pub use command::{Call, Command, Reply, Request};
+pub use image::Snapshot;
+use ringfs_core::config::NameNodeConfig;
+use ringfs_core::{ClusterId, InodeId, Result};
+use ringfs_rpc::data::{Fence, NodeAddress, Seal};
+
+use self::blocks::Blocks;
+use self::leader::Leader;
+use self::leases::Leases;
+use self::namespace::Namespace;
+use self::nodes::Nodes;
+use self::reports::Sweep;
+use self::sessions::Sessions;
+
+/// The time, in milliseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    /// Since 1970. It only dates files.
+    pub wall_ms: u64,
+    /// Since any fixed moment. It never goes back, and it measures every timeout.
+    pub steady_ms: u64,
+}
+
+/// What an empty namespace starts from.
+#[derive(Clone, Debug)]
+pub struct Genesis {
+    /// The same on every member.
+    pub cluster: ClusterId,
+    /// The same on every member, and below 2^15.
+    pub pool: u16,
+    /// The owner of the root. Members may differ: the first leader logs its own.
+    pub superuser: String,
+}
+
+/// The outcome of [`State::prepare`].
+#[derive(Debug)]
+pub enum Prepared {
+    /// Log it.
+    Command(Command),
+    /// Known DataNodes have not been heard yet. Prepare the call again after the next tick. This
+    /// ends by itself within a few seconds.
+    Later(Call),
+}
+
+/// The outcome of [`State::apply`]. A member that has no caller to answer drops it.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Applied {
+    /// The answer. A command from [`Action::Propose`] gives `Reply::Done`.
+    Reply(Result<Reply>),
+    /// The file changed between prepare and apply. Prepare the call again.
+    Again(Call),
+    /// Keep the call until an [`Action::Recovered`] names `file`.
+    Wait { file: InodeId, call: Call },
+}
+
+/// What the driver must do. Only a leader has actions. Losing a proposal, a call or its outcome is
+/// safe: it is made again after a timeout.
+#[derive(Debug)]
+pub enum Action {
+    /// Log it.
+    Propose(Command),
+    /// Make the call, and give its outcome to [`State::fenced`].
+    Fence { node: NodeAddress, call: Fence },
+    /// Make the call, and give its outcome to [`State::sealed`].
+    Seal { node: NodeAddress, call: Seal },
+    /// Ends the wait of every call kept for `file`: on `Ok` prepare each again, and on `Err` answer
+    /// each with the error. A driver that loses the lead answers its kept calls with `NotLeader`.
+    Recovered { file: InodeId, outcome: Result<()> },
+}
+
+/// What an image keeps. But for the locations of blocks, it is the same on every member.
+#[derive(Clone)]
+struct Stored {
+    cluster: ClusterId,
+    /// The log has given the root its owner.
+    is_founded: bool,
+    namespace: Namespace,
+    /// The deleted inodes that are not yet reclaimed. The last is next.
+    garbage: Vec<u32>,
+    blocks: Blocks,
+    leases: Leases,
+    sessions: Sessions,
+}
+
+impl Stored {
+    fn new(cluster: ClusterId, namespace: Namespace, blocks: Blocks) -> Self {
+        let (garbage, leases, sessions) = Default::default();
+        Self { cluster, is_founded: false, namespace, garbage, blocks, leases, sessions }
+    }
+}
+
+/// Members may differ in these, so they reach [`Stored`] only through a command.
+struct Settings {
+    replication: u8,
+    block_size: u64,
+    soft_limit_ms: u64,
+    hard_limit_ms: u64,
+}
+
+/// One member's NameNode. It is `Send`, and starts as a follower.
+pub struct State {
+    stored: Stored,
+    settings: Settings,
+    nodes: Nodes,
+    sweep: Sweep,
+    leader: Option<Leader>,
+    /// The latest time that the driver gave, for the calls that take none.
+    now: Now,
+    rng: fastrand::Rng,
+}
+
+impl State {
+    /// An empty namespace. `seed` only breaks ties in placement.
+    pub fn new(config: &NameNodeConfig, genesis: &Genesis, seed: u64) -> Self {
+        let (namespace, blocks) = (Namespace::new(&genesis.superuser), Blocks::new(genesis.pool));
+        Self::around(Stored::new(genesis.cluster, namespace, blocks), config, seed)
+    }
+
+    fn around(stored: Stored, config: &NameNodeConfig, seed: u64) -> Self {
+        let millis = |limit: Duration| limit.as_millis().try_into().unwrap_or(u64::MAX);
+        let settings = Settings {
+            replication: config.replication,
+            block_size: config.block_size.0,
+            soft_limit_ms: millis(config.lease_soft_limit),
+            hard_limit_ms: millis(config.lease_hard_limit),
+        };
+        let (nodes, sweep, now) = Default::default();
+        Self {
+            stored,
+            settings,
+            nodes,
+            sweep,
+            leader: None,
+            now,
+            rng: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn cluster(&self) -> ClusterId {
+        self.stored.cluster
+    }
+}

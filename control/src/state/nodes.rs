@@ -1,0 +1,221 @@
+//! The DataNodes, as this member knows them. None of this is in the log.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::{Index, IndexMut};
+
+use foldhash::HashMap;
+use ringfs_core::config::check_label;
+use ringfs_core::limits::MAX_REPORT_BATCH;
+use ringfs_core::{NodeId, Result, ensure, error};
+use ringfs_rpc::data::NodeAddress;
+use ringfs_rpc::name::NodeReport;
+use ringfs_rpc::node::{Deletion, Heartbeat, Register};
+use rkyv::{Archive, Deserialize, Serialize};
+
+/// A location hint has 14 bits for a node, and one value for none.
+pub const MAX_NODES: usize = (1 << 14) - 1;
+/// A node that is silent for this long is dead.
+pub const DEAD_MS: u64 = 10_000;
+/// The orders that wait for one node. It finds the rest through a full report.
+pub const MAX_DELETIONS: usize = 16 * MAX_REPORT_BATCH;
+
+/// What an image keeps of a node.
+#[derive(Clone, Archive, Serialize, Deserialize)]
+pub struct Known {
+    pub id: NodeId,
+    /// Empty while only the log has named the node.
+    pub address: String,
+    pub rack: String,
+    /// Counts its full reports.
+    pub epoch: u8,
+    /// Its replicas do not count. A node that is not heard yet after a start is not dead.
+    pub is_dead: bool,
+}
+
+/// How far a node's latest full report has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Census {
+    NotBegun,
+    Reporting,
+    /// From `due_ms` on, the hints that it has not confirmed are wrong.
+    Reported {
+        due_ms: u64,
+    },
+    /// The running sweep removes those hints.
+    Sweeping,
+    Swept,
+}
+
+pub struct Node {
+    pub known: Known,
+    pub ip: Option<IpAddr>,
+    shards: u16,
+    pid: u32,
+    pub status: Heartbeat,
+    /// `None` until it registers.
+    heard_ms: Option<u64>,
+    /// The blocks placed on it since its last heartbeat.
+    pub placed: u32,
+    pub census: Census,
+    deletions: VecDeque<Deletion>,
+    /// An order was dropped, so the leader needs a full report.
+    pub missed_orders: bool,
+}
+
+impl Node {
+    pub fn is_live(&self, now_ms: u64) -> bool {
+        self.heard_ms.is_some_and(|heard_ms| now_ms.saturating_sub(heard_ms) < DEAD_MS)
+    }
+
+    pub fn address(&self) -> Option<NodeAddress> {
+        let Known { id, address, .. } = &self.known;
+        (!address.is_empty()).then(|| NodeAddress { id: *id, address: address.clone() })
+    }
+
+    pub fn hear(&mut self, status: Heartbeat, now_ms: u64) {
+        (self.status, self.heard_ms, self.placed) = (status, Some(now_ms), 0);
+    }
+
+    /// The next batch of orders. When some were dropped, the error makes the node start again.
+    pub fn take_deletions(&mut self) -> Result<Vec<Deletion>> {
+        ensure!(
+            !self.missed_orders || !self.deletions.is_empty(),
+            Unavailable,
+            "the leader needs a full report to find deleted blocks; register again"
+        );
+        let batch = self.deletions.drain(..self.deletions.len().min(MAX_REPORT_BATCH)).collect();
+        if self.deletions.is_empty() {
+            self.deletions.shrink_to_fit();
+        }
+        Ok(batch)
+    }
+
+    pub fn report(&self, now_ms: u64) -> NodeReport {
+        NodeReport {
+            id: self.known.id,
+            address: self.known.address.clone(),
+            rack: self.known.rack.clone(),
+            is_live: self.is_live(now_ms),
+            silent_ms: self.heard_ms.map(|heard_ms| now_ms.saturating_sub(heard_ms)),
+            shards: self.shards,
+            pid: self.pid,
+            devices: self.status.devices.clone(),
+        }
+    }
+}
+
+/// Each node has a position, which only this member and its images use.
+#[derive(Default)]
+pub struct Nodes {
+    pub all: Vec<Node>,
+    positions: HashMap<NodeId, u16>,
+    /// Only a leader keeps orders.
+    leads: bool,
+    first_tick_ms: Option<u64>,
+}
+
+impl Nodes {
+    pub fn add(&mut self, known: Known) -> u16 {
+        let position = self.all.len() as u16;
+        self.positions.insert(known.id, position);
+        self.all.push(Node {
+            known,
+            ip: None,
+            shards: 0,
+            pid: 0,
+            status: Heartbeat { devices: Vec::new(), load: 0 },
+            heard_ms: None,
+            placed: 0,
+            census: Census::NotBegun,
+            deletions: VecDeque::new(),
+            missed_orders: false,
+        });
+        position
+    }
+
+    pub fn position(&self, id: NodeId) -> Option<u16> {
+        self.positions.get(&id).copied()
+    }
+
+    /// The position of a node, which is added if it is new and there is room.
+    pub fn intern(&mut self, id: NodeId) -> Option<u16> {
+        self.position(id).or_else(|| {
+            let (address, rack) = Default::default();
+            let known = Known { id, address, rack, epoch: 0, is_dead: false };
+            (self.all.len() < MAX_NODES).then(|| self.add(known))
+        })
+    }
+
+    pub fn address(&self, id: NodeId) -> Option<NodeAddress> {
+        self[self.position(id)?].address()
+    }
+
+    pub fn register(&mut self, id: NodeId, call: Register, now_ms: u64) -> Result<()> {
+        check_label("address", &call.address)?;
+        check_label("rack", &call.rack)?;
+        let position = self.intern(id).ok_or_else(|| {
+            error!(NoSpace, "the cluster has reached its limit of {MAX_NODES} DataNodes")
+        })?;
+        let node = &mut self[position];
+        node.ip = call.address.parse().ok().map(|address: SocketAddr| address.ip().to_canonical());
+        (node.known.address, node.known.rack) = (call.address, call.rack);
+        (node.shards, node.pid) = (call.shards, call.pid);
+        // The full report that follows finds what is left to delete.
+        (node.census, node.missed_orders) = (Census::NotBegun, false);
+        node.hear(call.status, now_ms);
+        Ok(())
+    }
+
+    pub fn registered(&self, id: NodeId) -> Result<u16> {
+        let position = self.position(id).filter(|&position| self[position].heard_ms.is_some());
+        position.ok_or_else(|| error!(Unavailable, "DataNode {id} must register first"))
+    }
+
+    /// Whether a node that was alive before this member started has yet to register.
+    pub fn any_awaited(&self) -> bool {
+        self.all.iter().any(|node| node.heard_ms.is_none() && !node.known.is_dead)
+    }
+
+    /// Gives whether a node died or came back.
+    pub fn tick(&mut self, now_ms: u64) -> bool {
+        let starting = now_ms.saturating_sub(*self.first_tick_ms.get_or_insert(now_ms)) < DEAD_MS;
+        let mut changed = false;
+        for node in self.all.iter_mut().filter(|node| node.heard_ms.is_some() || !starting) {
+            let is_dead = !node.is_live(now_ms);
+            changed |= is_dead != std::mem::replace(&mut node.known.is_dead, is_dead);
+        }
+        changed
+    }
+
+    pub fn set_leads(&mut self, leads: bool) {
+        self.leads = leads;
+        for node in self.all.iter_mut().filter(|_| !leads) {
+            node.missed_orders |= !std::mem::take(&mut node.deletions).is_empty();
+        }
+    }
+
+    pub fn order(&mut self, position: u16, deletion: Deletion) {
+        let leads = self.leads;
+        let node = &mut self[position];
+        if leads && node.deletions.len() < MAX_DELETIONS {
+            node.deletions.push_back(deletion);
+        } else {
+            node.missed_orders = true;
+        }
+    }
+}
+
+impl Index<u16> for Nodes {
+    type Output = Node;
+
+    fn index(&self, position: u16) -> &Node {
+        &self.all[usize::from(position)]
+    }
+}
+
+impl IndexMut<u16> for Nodes {
+    fn index_mut(&mut self, position: u16) -> &mut Node {
+        &mut self.all[usize::from(position)]
+    }
+}

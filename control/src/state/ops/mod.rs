@@ -1,0 +1,29 @@
+//! The mutations. Each checks all that can refuse it before it changes anything.
+
+mod attributes;
+mod concat;
+mod create;
+mod delete;
+mod rename;
+mod reopen;
+mod revoke;
+mod write;
+
+use ringfs_rpc::name::Ticket;
+
+use super::State;
+use super::namespace::Change;
+
+/// Who makes a call, and when.
+pub struct Context<'a> {
+    pub caller: &'a str,
+    pub ticket: Ticket,
+    pub time_ms: u64,
+}
+
+impl State {
+    pub(super) fn touch(&mut self, slot: u32, time_ms: u64) {
+        let change = Change::Date { modified_ms: Some(time_ms), accessed_ms: None };
+        self.stored.namespace.change(slot, change);
+    }
+}

@@ -1,0 +1,108 @@
+//! Append and truncate, which open a closed file and maybe one of its blocks.
+
+use ringfs_core::{BlockId, Error, Result, ensure, error};
+use ringfs_rpc::name::{Append, Handle, Truncate};
+
+use super::Context;
+use super::write::MAX_WRITER_STAMP;
+use crate::state::State;
+use crate::state::apply::Stop;
+use crate::state::blocks::Health;
+use crate::state::command::Plan;
+use crate::state::leases::OpenBlock;
+use crate::state::namespace::{Change, narrow};
+use crate::state::sessions::{Answer, Placed};
+
+pub fn busy(path: &str) -> Error {
+    error!(Busy, "{path} is open for writing; wait for its writer, or recover its lease")
+}
+
+impl State {
+    pub(in crate::state) fn append(
+        &mut self,
+        context: &Context,
+        call: &Append,
+        plan: Plan,
+    ) -> Result<Answer, Stop> {
+        let slot = self.take_over(context, &call.path, &plan)?;
+        let namespace = &self.stored.namespace;
+        let (len, block_size) = (namespace.len(slot), namespace.profile(slot).block_size);
+        let (mut open, mut block) = (None, None);
+        if let Some(last) = namespace.last_extent(slot)
+            && len - last.offset < block_size
+        {
+            self.check_plan(&plan, last.block)?;
+            let (id, offset, chain) = (last.block, last.offset, plan.nodes);
+            let stamp = self.stored.blocks.get(id).stamp;
+            if !chain.is_empty() && stamp < MAX_WRITER_STAMP {
+                self.stored.blocks.edit(&self.nodes, id, |block, _| block.health = Health::Open);
+                open = Some(OpenBlock::new(id, stamp, len - offset, chain.clone()));
+                block = Some(Placed { id, stamp, offset, len: len - offset, chain });
+            }
+        }
+        let lease = self.stored.leases.grant(slot, context.ticket.session, open);
+        let handle = Handle { file: self.stored.namespace.id(slot), lease };
+        Ok(Answer::Opened { handle, len, block_size, block })
+    }
+
+    /// The length changes at once. A block that is cut is then recovered at its new length.
+    pub(in crate::state) fn truncate(
+        &mut self,
+        context: &Context,
+        call: &Truncate,
+        plan: Plan,
+    ) -> Result<Answer, Stop> {
+        let Truncate { ref path, len } = *call;
+        let slot = self.take_over(context, path, &plan)?;
+        let old_len = self.stored.namespace.len(slot);
+        ensure!(len <= old_len, InvalidArgument, "{path} has {old_len} bytes, fewer than {len}");
+        let extent = self.stored.namespace.extent_at(slot, len).filter(|_| len < old_len);
+        let Some(extent) = extent else { return Ok(Answer::Done) };
+        let (id, kept) = (extent.block, len - extent.offset);
+        if kept > 0 {
+            self.check_plan(&plan, id)?;
+            ensure!(!plan.nodes.is_empty(), NoReplicas, "{path}: no live DataNode has block {id}");
+        }
+
+        while self.stored.namespace.last_extent(slot).is_some_and(|last| last.offset >= len) {
+            self.drop_last_block(slot);
+        }
+        self.touch(slot, context.time_ms);
+        if kept == 0 {
+            return Ok(Answer::Done);
+        }
+        self.stored.namespace.change(slot, Change::Resize { len: kept });
+        self.stored.blocks.edit(&self.nodes, id, |block, _| {
+            (block.len, block.health) = (narrow(kept), Health::Open);
+        });
+        let stamp = self.stored.blocks.get(id).stamp;
+        let open = OpenBlock { is_cut: true, ..OpenBlock::new(id, stamp, kept, plan.nodes) };
+        let lease = self.stored.leases.grant(slot, context.ticket.session, Some(open));
+        self.revoke(slot, context.time_ms);
+        Ok(Answer::Closing(Handle { file: self.stored.namespace.id(slot), lease }))
+    }
+
+    /// Whether a writer holds the file, and had renewed its lease when the call was prepared.
+    pub(super) fn has_live_writer(&self, slot: u32, plan: &Plan) -> bool {
+        let lease = self.stored.leases.get(slot);
+        lease.is_some_and(|lease| lease.holder.is_some() && plan.expired_lease != Some(lease.id))
+    }
+
+    /// Finds a file, and gets it closed if its writer is gone.
+    fn take_over(&mut self, context: &Context, path: &str, plan: &Plan) -> Result<u32, Stop> {
+        let slot = self.stored.namespace.resolve_file(path)?;
+        if self.has_live_writer(slot, plan) {
+            return Err(busy(path).into());
+        }
+        self.revoke(slot, context.time_ms);
+        match self.stored.leases.get(slot) {
+            Some(_) => Err(Stop::Wait(self.stored.namespace.id(slot))),
+            None => Ok(slot),
+        }
+    }
+
+    fn check_plan(&self, plan: &Plan, block: BlockId) -> Result<(), Stop> {
+        let is_current = plan.block == Some((block, self.stored.blocks.get(block).stamp));
+        if is_current { Ok(()) } else { Err(Stop::Again) }
+    }
+}

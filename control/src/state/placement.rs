@@ -1,0 +1,77 @@
+//! Chooses the chain of a new block.
+
+use std::net::IpAddr;
+
+use ringfs_core::NodeId;
+use smallvec::SmallVec;
+
+use super::nodes::{Node, Nodes};
+
+/// Nodes whose merit differs by less than this fraction are tied.
+const TIE: f64 = 0.05;
+
+pub struct Wanted<'a> {
+    pub replication: u8,
+    pub block_size: u64,
+    pub writer: Option<IpAddr>,
+    pub exclude: &'a [NodeId],
+}
+
+struct Candidate<'a> {
+    node: &'a mut Node,
+    /// No device has room for a whole block. It may do for a short one.
+    is_tight: bool,
+    /// The replicas that its rack has already.
+    rack_replicas: u8,
+    is_remote: bool,
+    /// Free bytes for each block that it is writing.
+    merit: f64,
+}
+
+fn free_bytes(node: &Node) -> impl Iterator<Item = u64> {
+    node.status.devices.iter().filter(|device| !device.failed).map(|device| device.free_bytes)
+}
+
+/// Gives as many of the wanted nodes as there are.
+pub fn place(
+    nodes: &mut Nodes,
+    wanted: &Wanted,
+    now_ms: u64,
+    rng: &mut fastrand::Rng,
+) -> Vec<NodeId> {
+    let mut candidates = SmallVec::<[Candidate; 8]>::new();
+    for node in &mut nodes.all {
+        let room = free_bytes(node).max().unwrap_or(0);
+        if room == 0 || !node.is_live(now_ms) || wanted.exclude.contains(&node.known.id) {
+            continue;
+        }
+        let free: f64 = free_bytes(node).map(|bytes| bytes as f64).sum();
+        let load = 1.0 + f64::from(node.status.load) + f64::from(node.placed);
+        candidates.push(Candidate {
+            is_tight: room < wanted.block_size,
+            rack_replicas: 0,
+            is_remote: node.ip.is_none() || node.ip != wanted.writer,
+            merit: free / load * (1.0 + TIE * rng.f64()),
+            node,
+        });
+    }
+    let rank = |of: &Candidate| (of.is_tight, of.rack_replicas, of.is_remote);
+    let mut chain = Vec::with_capacity(wanted.replication.into());
+    while chain.len() < wanted.replication.into()
+        && let Some((best, _)) = (candidates.iter().enumerate())
+            .min_by(|(_, a), (_, b)| rank(a).cmp(&rank(b)).then(b.merit.total_cmp(&a.merit)))
+    {
+        let chosen = candidates.swap_remove(best).node;
+        for other in &mut candidates {
+            other.rack_replicas += u8::from(other.node.known.rack == chosen.known.rack);
+        }
+        chosen.placed = chosen.placed.saturating_add(1);
+        chain.push(chosen.known.id);
+    }
+    chain
+}
+
+/// Whether a live node has working disks, and no room on them.
+pub fn any_full(nodes: &Nodes, now_ms: u64) -> bool {
+    nodes.all.iter().any(|node| node.is_live(now_ms) && free_bytes(node).max() == Some(0))
+}

@@ -1,0 +1,194 @@
+//! The leader's first step of a mutation: checks its arguments, and fixes all that `apply` could
+//! not work out alike on every member.
+
+use std::net::IpAddr;
+
+use ringfs_core::config::{check_block_size, check_label, check_replication};
+use ringfs_core::limits::{MAX_CONCAT_SOURCES, MAX_REPLICATION};
+use ringfs_core::{NodeId, Result, ensure, path};
+use ringfs_rpc::name::{Changes, Start, Ticket, Written};
+
+use super::blocks::Health;
+use super::command::{Op, Plan};
+use super::nodes::MAX_NODES;
+use super::placement::{self, Wanted};
+use super::sessions::MAX_UNSETTLED;
+use super::{Call, Command, Now, Prepared, Request, State};
+
+/// The permission bits and the sticky bit.
+const MAX_MODE: u16 = 0o1777;
+
+impl State {
+    /// As [`State::prepare_from`], for a caller whose address is not known.
+    pub fn prepare(&mut self, call: Call, now: Now) -> Result<Prepared> {
+        self.prepare_from(None, call, now)
+    }
+
+    /// On the leader. An error is the answer. Earlier commands need not be applied yet. A new
+    /// block prefers the DataNodes that advertise the address `client`.
+    pub fn prepare_from(
+        &mut self,
+        client: Option<IpAddr>,
+        mut call: Call,
+        now: Now,
+    ) -> Result<Prepared> {
+        ensure!(self.leader.is_some(), NotLeader, "this NameNode does not lead");
+        // Only arguments are refused here. Whatever depends on the namespace is refused by
+        // `apply`, which knows whether the call is a retry.
+        check(&call)?;
+        self.now = now;
+        self.hear(call.ticket.session);
+        if let Request::Create(create) = &mut call.request {
+            create.replication.get_or_insert(self.settings.replication);
+            create.block_size.get_or_insert(self.settings.block_size);
+        }
+        Ok(match self.plan(&call.request, client.map(|ip| ip.to_canonical())) {
+            Some(plan) => {
+                Prepared::Command(Command { time_ms: now.wall_ms, op: Op::Call { call, plan } })
+            }
+            None => Prepared::Later(call),
+        })
+    }
+
+    /// Gives `None` if the plan would be better once more DataNodes have registered.
+    fn plan(&mut self, request: &Request, writer: Option<IpAddr>) -> Option<Plan> {
+        let namespace = &self.stored.namespace;
+        match request {
+            Request::Create(create) => {
+                let mut plan = Plan::default();
+                if create.start == Start::WithBlock {
+                    let (replication, block_size) = create.replication.zip(create.block_size)?;
+                    plan = self.place(&Wanted { replication, block_size, writer, exclude: &[] })?;
+                }
+                if create.overwrite {
+                    plan.expired_lease = self.expired_lease(&create.path);
+                }
+                Some(plan)
+            }
+            Request::AddBlock(add) => {
+                let Some(slot) = namespace.slot(add.handle.file) else {
+                    return Some(Plan::default());
+                };
+                let profile = namespace.profile(slot);
+                let (replication, block_size) = (profile.replication, profile.block_size);
+                self.place(&Wanted { replication, block_size, writer, exclude: &add.exclude })
+            }
+            Request::Append(_) | Request::Truncate(_) | Request::RecoverLease(_)
+                if self.is_warming_up() =>
+            {
+                None
+            }
+            Request::Append(append) => Some(self.plan_reopening(&append.path, None)),
+            Request::Truncate(cut) => Some(self.plan_reopening(&cut.path, Some(cut.len))),
+            _ => Some(Plan::default()),
+        }
+    }
+
+    fn place(&mut self, wanted: &Wanted) -> Option<Plan> {
+        let now_ms = self.now.steady_ms;
+        let nodes = placement::place(&mut self.nodes, wanted, now_ms, &mut self.rng);
+        if nodes.len() < wanted.replication.into() && self.is_warming_up() {
+            return None;
+        }
+        let disks_full = nodes.is_empty() && placement::any_full(&self.nodes, now_ms);
+        Some(Plan { nodes, disks_full, ..Plan::default() })
+    }
+
+    /// Plans to cut the block at `cut`, or else to append to the last one. The plan has no nodes
+    /// if that must not be done.
+    fn plan_reopening(&self, path: &str, cut: Option<u64>) -> Plan {
+        let (namespace, blocks) = (&self.stored.namespace, &self.stored.blocks);
+        let mut plan = Plan { expired_lease: self.expired_lease(path), ..Plan::default() };
+        if let Ok(slot) = namespace.resolve(path)
+            && let Some(extent) = namespace.extent_at(slot, cut.unwrap_or(u64::MAX))
+            && let block = blocks.get(extent.block)
+            && block.health != Health::Open
+        {
+            plan.block = Some((extent.block, block.stamp));
+            let hints = blocks.hints(extent.block, block);
+            let mut are_good = hints.iter().map(|hint| {
+                self.nodes[hint.node()].is_live(self.now.steady_ms)
+                    && !blocks.is_corrupt(extent.block, hint.node())
+            });
+            // A replica that misses an append is lost, so the new bytes rather get a new block.
+            if if cut.is_some() { are_good.any(|is| is) } else { are_good.all(|is| is) } {
+                plan.nodes = hints.iter().map(|hint| self.nodes[hint.node()].known.id).collect();
+            }
+        }
+        plan
+    }
+
+    fn expired_lease(&self, path: &str) -> Option<u64> {
+        let walk = self.stored.namespace.walk(path).ok().filter(|walk| walk.missing.is_empty())?;
+        let lease = self.stored.leases.get(walk.slot)?;
+        (self.silent_ms(lease.holder?) >= self.settings.soft_limit_ms).then_some(lease.id)
+    }
+}
+
+fn check(call: &Call) -> Result<()> {
+    check_label("user name", &call.caller)?;
+    let Ticket { sequence, settled, .. } = call.ticket;
+    ensure!(settled <= sequence, InvalidArgument, "call {sequence} says that it is settled");
+    ensure!(
+        sequence - settled < MAX_UNSETTLED,
+        Busy,
+        "the session has made {MAX_UNSETTLED} calls since its oldest unanswered one, the limit"
+    );
+    match &call.request {
+        Request::Mkdir(mkdir) => path::check(&mkdir.path).and(check_mode(mkdir.mode)),
+        Request::Rename(rename) => path::check(&rename.from).and(path::check(&rename.to)),
+        Request::Delete(delete) => path::check(&delete.path),
+        Request::SetAttributes(set) => path::check(&set.path).and(check_changes(&set.changes)),
+        Request::Concat(concat) => {
+            let count = concat.sources.len();
+            ensure!(
+                (1..=MAX_CONCAT_SOURCES).contains(&count),
+                InvalidArgument,
+                "concat takes 1 to {MAX_CONCAT_SOURCES} sources, not {count}"
+            );
+            concat.sources.iter().chain([&concat.target]).try_for_each(|path| path::check(path))
+        }
+        Request::Truncate(truncate) => path::check(&truncate.path),
+        Request::RecoverLease(recover) => path::check(&recover.path),
+        Request::Create(create) => {
+            path::check(&create.path)?;
+            check_mode(create.mode)?;
+            create.replication.map_or(Ok(()), check_replication)?;
+            create.block_size.map_or(Ok(()), check_block_size)
+        }
+        Request::Append(append) => path::check(&append.path),
+        Request::AddBlock(add) => {
+            ensure!(add.exclude.len() <= MAX_NODES, InvalidArgument, "too many nodes are excluded");
+            add.previous.as_ref().map_or(Ok(()), check_written)
+        }
+        Request::UpdateBlock(update) => check_written(&update.written),
+        Request::Complete(complete) => complete.last.as_ref().map_or(Ok(()), check_written),
+        Request::AbandonBlock(_)
+        | Request::ReserveStamp(_)
+        | Request::Release(_)
+        | Request::EndSession(_) => Ok(()),
+    }
+}
+
+fn check_mode(mode: u16) -> Result<()> {
+    ensure!(mode <= MAX_MODE, InvalidArgument, "mode {mode:o} has bits outside {MAX_MODE:o}");
+    Ok(())
+}
+
+fn check_changes(changes: &Changes) -> Result<()> {
+    changes.owner.as_deref().map_or(Ok(()), |owner| check_label("owner", owner))?;
+    changes.group.as_deref().map_or(Ok(()), |group| check_label("group", group))?;
+    changes.mode.map_or(Ok(()), check_mode)?;
+    changes.replication.map_or(Ok(()), check_replication)
+}
+
+fn check_written(Written { block, nodes, .. }: &Written) -> Result<()> {
+    let repeats = |(at, node): (usize, &NodeId)| nodes[..at].contains(node);
+    ensure!(
+        (1..=MAX_REPLICATION.into()).contains(&nodes.len())
+            && !nodes.iter().enumerate().any(repeats),
+        InvalidArgument,
+        "block {block} must be on 1 to {MAX_REPLICATION} different nodes"
+    );
+    Ok(())
+}

@@ -1,0 +1,186 @@
+//! What DataNodes and readers tell a member about replicas, and which replicas must then go.
+
+use ringfs_core::limits::MAX_REPORT_BATCH;
+use ringfs_core::{BlockId, NodeId, Replica, ReplicaState, Result, Stamp, ensure};
+use ringfs_rpc::name::ReportCorrupt;
+use ringfs_rpc::node::{BlockReport, Deletion, Heartbeat, Orders, Register, ReportPart};
+
+use super::blocks::{Health, Hint, older_than};
+use super::nodes::{Census, Nodes};
+use super::{Now, State};
+
+/// A replica that changed during a full report may only be in the changes that follow it.
+const CHANGES_LAG_MS: u64 = 3000;
+/// The blocks that one slice of a sweep looks at.
+const SWEEP_SLICE: usize = 1024;
+
+/// A pass over all blocks. It drops the hints that a full report did not confirm, and judges
+/// health anew after a node has died or come back.
+#[derive(Default)]
+pub struct Sweep {
+    /// Where the running pass goes on.
+    next: Option<BlockId>,
+    pub is_wanted: bool,
+}
+
+/// What a reported replica is to its block.
+enum Verdict {
+    Kept,
+    WrongLength,
+    OlderThan(Stamp),
+}
+
+impl State {
+    pub fn register(&mut self, node: NodeId, call: Register, now: Now) -> Result<()> {
+        self.nodes.register(node, call, now.steady_ms)
+    }
+
+    /// Fails for a node that has not registered with this `State`, as after loading an image. On a
+    /// leader that lacks some of the node's deletions it fails too, to get a full report.
+    pub fn heartbeat(&mut self, node: NodeId, call: Heartbeat, now: Now) -> Result<Orders> {
+        let position = self.nodes.registered(node)?;
+        let node = &mut self.nodes[position];
+        node.hear(call, now.steady_ms);
+        let leader = self.leader.as_ref().map(|leader| leader.id);
+        let delete = if leader.is_some() { node.take_deletions()? } else { Vec::new() };
+        Ok(Orders { leader, delete })
+    }
+
+    /// Fails for a node that has not registered. A full batch takes a few milliseconds.
+    pub fn block_report(&mut self, node: NodeId, call: &BlockReport, now: Now) -> Result<()> {
+        let count = call.replicas.len() + call.removed.len();
+        ensure!(
+            call.replicas.len().max(call.removed.len()) <= MAX_REPORT_BATCH,
+            InvalidArgument,
+            "the report has {count} replicas, and the limit is {MAX_REPORT_BATCH}"
+        );
+        let position = self.nodes.registered(node)?;
+        let node = &mut self.nodes[position];
+        if let ReportPart::Full { first, last } = call.part {
+            if first {
+                node.known.epoch = node.known.epoch.wrapping_add(1);
+                (node.census, node.missed_orders) = (Census::Reporting, false);
+            }
+            if last && node.census == Census::Reporting {
+                node.census = Census::Reported { due_ms: now.steady_ms + CHANGES_LAG_MS };
+            }
+        }
+        for replica in &call.replicas {
+            self.take_replica(position, replica, now);
+        }
+        for &block in &call.removed {
+            self.stored.blocks.edit(&self.nodes, block, |_, hints| {
+                hints.retain(|hint| hint.node() != position);
+            });
+        }
+        Ok(())
+    }
+
+    fn take_replica(&mut self, node: u16, replica: &Replica, now: Now) {
+        let (blocks, id) = (&mut self.stored.blocks, replica.block);
+        let fresh = Hint::fresh(&self.nodes, node);
+        let verdict = blocks.edit(&self.nodes, id, |block, hints| {
+            let is_open = block.health == Health::Open;
+            if !is_open && replica.stamp < block.stamp {
+                return Verdict::OlderThan(block.stamp);
+            }
+            // A report can be ahead of this member's log, or behind a writer's word. Either way
+            // it confirms a hint, but makes none.
+            let is_final = replica.stamp == block.stamp && replica.state == ReplicaState::Finalized;
+            match hints.iter_mut().find(|hint| hint.node() == node) {
+                Some(hint) => *hint = fresh,
+                None if is_open || is_final => hints.push(fresh),
+                None => {}
+            }
+            let is_wrong = !is_open && is_final && replica.len != u64::from(block.len);
+            if is_wrong { Verdict::WrongLength } else { Verdict::Kept }
+        });
+        match verdict {
+            Some(Verdict::Kept) => {}
+            Some(Verdict::WrongLength) => blocks.mark_corrupt(&self.nodes, id, node),
+            Some(Verdict::OlderThan(stamp)) => {
+                if self.has_survivor(id, node, now) {
+                    self.nodes.order(node, older_than(id, stamp));
+                }
+            }
+            // Ids are never reused, so a block that was created and is not here has been freed.
+            None => {
+                let was_created = id.pool() == blocks.head.pool
+                    && (1..blocks.head.next_sequence).contains(&id.sequence());
+                if was_created {
+                    self.nodes.order(node, Deletion { block: id, max_stamp: Stamp::MAX });
+                }
+            }
+        }
+    }
+
+    /// Whether a live node other than `except` is known, not only remembered, to hold the block.
+    fn has_survivor(&self, id: BlockId, except: u16, now: Now) -> bool {
+        let blocks = &self.stored.blocks;
+        blocks.hints(id, blocks.get(id)).iter().any(|hint| {
+            let node = &self.nodes[hint.node()];
+            hint.node() != except
+                && node.is_live(now.steady_ms)
+                && node.census != Census::NotBegun
+                && hint.is_fresh(&self.nodes)
+                && !blocks.is_corrupt(id, hint.node())
+        })
+    }
+
+    pub fn report_corrupt(&mut self, call: &ReportCorrupt) {
+        let blocks = &mut self.stored.blocks;
+        if let Some(node) = self.nodes.position(call.node)
+            && let Some(block) = blocks.table.get(&call.block)
+            && block.stamp == call.stamp
+            && blocks.hints(call.block, block).iter().any(|hint| hint.node() == node)
+        {
+            blocks.mark_corrupt(&self.nodes, call.block, node);
+        }
+    }
+
+    pub(super) fn tick_nodes(&mut self, now_ms: u64) {
+        self.sweep.is_wanted |= self.nodes.tick(now_ms);
+        if self.sweep.next.is_some() {
+            return;
+        }
+        for node in &mut self.nodes.all {
+            match node.census {
+                Census::Sweeping => node.census = Census::Swept,
+                Census::Reported { due_ms } if due_ms <= now_ms => {
+                    (node.census, self.sweep.is_wanted) = (Census::Sweeping, true);
+                }
+                _ => {}
+            }
+        }
+        if std::mem::take(&mut self.sweep.is_wanted) {
+            self.sweep.next = BlockId::from_raw(1);
+        }
+    }
+
+    /// Does one slice of background work, well under a millisecond, on any member. Gives whether
+    /// there is more. With nothing to do, it costs a few nanoseconds.
+    pub fn work(&mut self) -> bool {
+        let Some(from) = self.sweep.next else { return false };
+        let (blocks, nodes) = (&mut self.stored.blocks, &self.nodes);
+        let mut rest = blocks.table.iter_from(&from);
+        let wrong: Vec<BlockId> = (rest.by_ref().take(SWEEP_SLICE))
+            .filter(|&(&id, block)| {
+                let hints = blocks.hints(id, block);
+                block.health != Health::Open
+                    && (hints.iter().any(|&hint| is_disproved(hint, nodes))
+                        || blocks.is_misjudged(id, block, &hints, nodes))
+            })
+            .map(|(&id, _)| id)
+            .collect();
+        self.sweep.next = rest.next().map(|(&id, _)| id);
+        drop(rest);
+        for id in wrong {
+            blocks.edit(nodes, id, |_, hints| hints.retain(|hint| !is_disproved(*hint, nodes)));
+        }
+        self.sweep.next.is_some()
+    }
+}
+
+fn is_disproved(hint: Hint, nodes: &Nodes) -> bool {
+    nodes[hint.node()].census == Census::Sweeping && !hint.is_fresh(nodes)
+}
