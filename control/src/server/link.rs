@@ -1,0 +1,128 @@
+//! The answering half of a connection, and the limits on what one caller can make us hold.
+
+use std::io::{self, IoSlice};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use ringfs_core::Result;
+use ringfs_core::limits::{KIB, MIB};
+use ringfs_rpc::{Call, Header, Outbox};
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+
+use crate::state::Reply;
+
+/// A connection is not read while it is at one of these limits.
+const MAX_UNSENT_BYTES: usize = 256 * KIB;
+const MAX_WAITING_CALLS: usize = 4096;
+const MAX_WAITING_BYTES: usize = 4 * MIB;
+
+/// The NameNode sends no bulk bytes.
+type Answers = Outbox<[u8; 0]>;
+
+#[derive(Default)]
+pub struct Link {
+    inner: Mutex<Inner>,
+    queued: Notify,
+    sent: Notify,
+}
+
+#[derive(Default)]
+struct Inner {
+    outbox: Answers,
+    waiting_calls: usize,
+    waiting_bytes: usize,
+}
+
+impl Link {
+    pub fn reply<C: Call>(&self, id: u32, outcome: Result<C::Reply>) {
+        self.queue(|inner| inner.outbox.reply::<C>(id, outcome));
+    }
+
+    pub fn fail(&self, header: &Header, refusal: &ringfs_core::Error) {
+        self.queue(|inner| inner.outbox.fail(header.opcode, header.id, refusal));
+    }
+
+    fn queue(&self, add: impl FnOnce(&mut Inner)) {
+        let mut inner = self.inner.lock();
+        if inner.outbox.is_empty() {
+            self.queued.notify_one();
+        }
+        add(&mut inner);
+    }
+
+    /// Counts a call that will be answered later.
+    pub fn waiter(self: &Arc<Self>, header: &Header) -> Waiter {
+        let mut inner = self.inner.lock();
+        inner.waiting_calls += 1;
+        inner.waiting_bytes += header.body_len;
+        let (id, opcode, bytes) = (header.id, header.opcode, header.body_len as u32);
+        Waiter { link: self.clone(), id, opcode, bytes }
+    }
+
+    /// Waits until the connection may make another call.
+    pub async fn ready(&self) {
+        while self.is_at_limit() {
+            self.sent.notified().await;
+        }
+    }
+
+    fn is_at_limit(&self) -> bool {
+        let inner = self.inner.lock();
+        inner.outbox.len() >= MAX_UNSENT_BYTES
+            || inner.waiting_calls >= MAX_WAITING_CALLS
+            || inner.waiting_bytes >= MAX_WAITING_BYTES
+    }
+
+    /// Sends answers as they come, until the socket fails.
+    pub async fn send(&self, socket: &TcpStream) -> Result<()> {
+        loop {
+            self.queued.notified().await;
+            self.flush(socket).await?;
+        }
+    }
+
+    /// Sends all the answers that wait, together.
+    pub async fn flush(&self, socket: &TcpStream) -> Result<()> {
+        while !self.inner.lock().outbox.is_empty() {
+            socket.writable().await?;
+            let outbox = &mut self.inner.lock().outbox;
+            let mut slices = [IoSlice::new(&[])];
+            match socket.try_write(&outbox.gather(&mut slices)[0]) {
+                Ok(count) => outbox.advance(count),
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+                Err(cause) => return Err(cause.into()),
+            }
+            self.sent.notify_waiters();
+        }
+        Ok(())
+    }
+}
+
+/// A call that awaits its answer.
+pub struct Waiter {
+    link: Arc<Link>,
+    id: u32,
+    opcode: u16,
+    bytes: u32,
+}
+
+impl Waiter {
+    /// Answers a mutation.
+    pub fn answer(self, outcome: Result<Reply>) {
+        self.finish(|outbox| Reply::queue(outcome, self.opcode, self.id, outbox));
+    }
+
+    /// Answers any other call.
+    pub fn reply<C: Call>(self, outcome: Result<C::Reply>) {
+        self.finish(|outbox| outbox.reply::<C>(self.id, outcome));
+    }
+
+    fn finish(&self, answer: impl FnOnce(&mut Answers)) {
+        self.link.queue(|inner| {
+            inner.waiting_calls -= 1;
+            inner.waiting_bytes -= self.bytes as usize;
+            answer(&mut inner.outbox);
+        });
+    }
+}

@@ -1,0 +1,6 @@
+//! NameNodes on threads of this process, with real sockets and real files.
+
+mod harness;
+mod members;
+mod sole;
+mod wire;

@@ -1,0 +1,125 @@
+//! Three NameNodes.
+
+use ringfs_client::Client;
+use ringfs_core::{Culprit, ErrorKind, NodeId, SessionId};
+use ringfs_rpc::Role;
+use ringfs_rpc::name::{Mkdir, Once, Stat, Ticket};
+use ringfs_rpc::node::{Heartbeat, Register};
+
+use crate::harness::{Cluster, children, eventually, fill, user};
+
+async fn leader(client: &Client) -> usize {
+    client.report().await.unwrap().namenodes.iter().position(|member| member.is_leader).unwrap()
+}
+
+async fn caught_up(client: &Client, member: usize) {
+    let lag = async || client.report().await.unwrap().namenodes[member].lag;
+    eventually(async || lag().await.filter(|lag| *lag == 0)).await;
+}
+
+fn mkdir(path: &str) -> Once<Mkdir> {
+    let ticket = Ticket { session: SessionId(1), sequence: 0, settled: 0 };
+    Once { ticket, call: Mkdir { path: path.into(), mode: 0o755, parents: false } }
+}
+
+#[tokio::test]
+async fn a_follower_names_the_leader_and_serves_datanodes() {
+    let cluster = Cluster::create(3);
+    let client = cluster.client().await;
+    let (follower, refused) = eventually(async || {
+        let leader = leader(&client).await;
+        let follower = cluster.dial((leader + 1) % 3, user()).await;
+        let refused = follower.call(&Stat { path: "/".into() }).await.err()?;
+        let hint = Some(Culprit::Leader(cluster.address(leader)));
+        (refused.culprit == hint).then_some(((leader + 1) % 3, refused))
+    })
+    .await;
+    assert_eq!(refused.kind, ErrorKind::NotLeader);
+    let refused = cluster.dial(follower, user()).await.call(&mkdir("/a")).await.unwrap_err();
+    assert_eq!(refused.kind, ErrorKind::NotLeader);
+
+    let datanode = cluster.dial(follower, Role::DataNode(NodeId(7))).await;
+    let status = Heartbeat { devices: Vec::new(), load: 0 };
+    let (address, rack) = (cluster.address(follower), "/rack".into());
+    let register = Register { address, rack, shards: 1, pid: 1, status: status.clone() };
+    datanode.call(&register).await.unwrap();
+    assert_eq!(datanode.call(&status).await.unwrap().leader, None);
+}
+
+#[tokio::test]
+async fn calls_in_flight_outlive_their_leader_and_apply_once() {
+    let mut cluster = Cluster::create(3);
+    let client = cluster.client().await;
+    for parent in ["/a", "/b"] {
+        let old = leader(&client).await;
+        let writers = (0..16).map(async |writer| {
+            for number in 0..100 {
+                client.mkdir(&format!("{parent}/{writer}-{number}")).await.unwrap();
+            }
+        });
+        client.mkdir(parent).await.unwrap();
+        let failure = async {
+            eventually(async || (children(&client, parent).await > 50).then_some(())).await;
+            cluster.stop(old);
+        };
+        tokio::join!(futures_util::future::join_all(writers), failure);
+        assert_ne!(leader(&client).await, old);
+        assert_eq!(children(&client, parent).await, 1600);
+        cluster.start(old);
+        caught_up(&client, old).await;
+    }
+}
+
+#[tokio::test]
+async fn a_leader_without_a_quorum_neither_reads_nor_writes() {
+    let mut cluster = Cluster::create(3);
+    let client = cluster.client().await;
+    let old = leader(&client).await;
+    let connection = cluster.dial(old, user()).await;
+    cluster.stop((old + 1) % 3);
+    cluster.stop((old + 2) % 3);
+    let (write, read) =
+        tokio::join!(connection.call(&mkdir("/a")), connection.call(&Stat { path: "/".into() }));
+    assert_eq!(write.unwrap_err().kind, ErrorKind::NotLeader);
+    assert_eq!(read.unwrap_err().kind, ErrorKind::NotLeader);
+
+    cluster.start((old + 1) % 3);
+    fill(&client, "/b", 10).await;
+    assert_eq!(children(&client, "/b").await, 10);
+}
+
+#[tokio::test]
+async fn a_member_behind_the_log_catches_up_from_a_checkpoint() {
+    let mut cluster = Cluster::create(3);
+    let client = cluster.client().await;
+    let late = (leader(&client).await + 1) % 3;
+    cluster.stop(late);
+    // A checkpoint of several parts, and more entries than outlive it.
+    client.mkdir("/wide").await.unwrap();
+    for chunk in 0..1200 {
+        let mkdir = async |number| client.mkdir(&format!("/wide/{chunk}-{number:0240}")).await;
+        futures_util::future::try_join_all((0..8).map(mkdir)).await.unwrap();
+    }
+    client.checkpoint().await.unwrap();
+    fill(&client, "/after", 10).await;
+    let first = leader(&client).await;
+    cluster.start(late);
+    caught_up(&client, late).await;
+    assert!(cluster.file(late, "raft/checkpoint").exists());
+
+    // The late member gets an entry that the third lacks, so of those two only it can lead.
+    let third = 3 - first - late;
+    cluster.stop(third);
+    client.mkdir("/last").await.unwrap();
+    cluster.stop(first);
+    cluster.start(third);
+    for restart in [true, false] {
+        assert_eq!(children(&client, "/wide").await, 9600);
+        assert_eq!(children(&client, "/after").await, 10);
+        if restart {
+            assert_eq!(leader(&client).await, late);
+            cluster.stop(late);
+            cluster.start(late);
+        }
+    }
+}
