@@ -32,7 +32,7 @@ mod write;
 
 pub use client::Client;
 pub use listing::{Entry, Pages};
-pub use options::{ClientOptions, CreateOptions, DEFAULT_URL};
+pub use options::{ClientOptions, CreateOptions, DEFAULT_URL, process_user};
 pub use read::{FileReader, Piece};
 pub use ringfs_core::{Error, ErrorKind, Result};
 pub use ringfs_rpc::name::{

@@ -78,7 +78,7 @@ pub(crate) fn parse_url(url: &str) -> Result<Vec<String>> {
 }
 
 /// The name of this process's user, or its number if it has none, as in many containers.
-pub(crate) fn process_user() -> String {
+pub fn process_user() -> String {
     let uid = rustix::process::geteuid().as_raw();
     let mut entry = MaybeUninit::<libc::passwd>::uninit();
     let mut strings = vec![0; 16 * KIB];

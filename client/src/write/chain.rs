@@ -1,10 +1,10 @@
 //! Sends one block down its chain of DataNodes, and mends the chain when a node fails.
 
 use std::collections::VecDeque;
+use std::pin::Pin;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use ringfs_core::{CellFormat, Culprit, Error, Result, Stamp};
 use ringfs_rpc::data::{Commit, Read, Stage, Write};
 use ringfs_rpc::name::{AbandonBlock, LocatedBlock, ReserveStamp, UpdateBlock, Written};
@@ -18,6 +18,8 @@ use crate::transport::Connection;
 /// The packets that may wait for their acknowledgement.
 const WINDOW_PACKETS: usize = 8;
 
+type Ack = Pin<Box<dyn Future<Output = Result<((), Bytes)>> + Send + Sync>>;
+
 pub(super) struct Chain {
     /// Its `len` is the flushed length that the NameNode knows, and its `nodes` are never empty.
     block: LocatedBlock,
@@ -28,7 +30,7 @@ pub(super) struct Chain {
     head: Option<Connection>,
     unacked: VecDeque<Packet>,
     /// For the first packets of `unacked`. The others are yet to be sent.
-    replies: VecDeque<BoxFuture<'static, Result<((), Bytes)>>>,
+    replies: VecDeque<Ack>,
     /// The bytes that the whole chain has. While there are none, the block can move elsewhere.
     acked: u64,
     flushed: u64,
@@ -140,7 +142,7 @@ impl Chain {
             let create = Stage::Create { expected_len: self.expected_len };
             let stage = if is_first { create } else { Stage::Continue };
             let call = self.call(self.block.stamp, stage, packet);
-            self.replies.push_back(head.call_bulk(&call, packet.cells.clone()).boxed());
+            self.replies.push_back(Box::pin(head.call_bulk(&call, packet.cells.clone())));
         }
         self.head = Some(head);
         while let Some(reply) = self.replies.front_mut() {
