@@ -1,0 +1,227 @@
+//! One run against one cluster: it measures rows, and cleans up when it is dropped.
+
+use std::cell::Cell;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use ringfs_cli::cluster::{self, LocalCluster, Node};
+use ringfs_client::{Client, ClusterReport};
+use ringfs_core::{Error, Result, ensure};
+
+use crate::data::Files;
+use crate::load::{self, Generator, Plan, Step, Stream, Work};
+use crate::options::Options;
+use crate::process;
+use crate::row::{Cost, Figure, GB_A_SECOND, Latency, OPS_A_SECOND, Row, Sink};
+use crate::scratch::Scratch;
+use crate::waiter::Waiter;
+
+/// For the writes that only prepare a row.
+pub const FILL_STREAMS: usize = 1024;
+
+pub struct Bench<'a> {
+    pub options: &'a Options,
+    pub waiter: &'a Waiter,
+    pub sink: Sink<'a>,
+    pub url: String,
+    /// Makes the leader write checkpoints back to back while a row runs.
+    pub checkpointing: bool,
+    run: u32,
+    generator: Generator,
+    /// The nodes are killed before their folder is removed.
+    own: Option<(LocalCluster, Scratch)>,
+}
+
+impl<'a> Bench<'a> {
+    pub fn start(options: &'a Options, waiter: &'a Waiter, sink: Sink<'a>) -> Result<Self> {
+        let (url, own) = match &options.url {
+            Some(url) => (url.clone(), None),
+            None => start_cluster(options).map(|own| (own.0.url(), Some(own)))?,
+        };
+        let run = fastrand::u32(..);
+        let generator = waiter.wait(Generator::start(options.threads, &url, &Files::root(run)))?;
+        Ok(Self { options, waiter, sink, url, checkpointing: false, run, generator, own })
+    }
+
+    pub fn client(&self) -> &Client {
+        self.generator.client()
+    }
+
+    /// The cluster, if this run started it.
+    pub fn cluster(&mut self) -> Option<&mut LocalCluster> {
+        self.own.as_mut().map(|(cluster, _)| cluster)
+    }
+
+    /// Describes files of this run. With data, each must be able to get all its replicas.
+    pub fn files(&self, set: &'static str, count: u64, len: u64) -> Result<Files> {
+        let report = self.waiter.wait(self.client().report())?;
+        let live = report.datanodes.iter().filter(|node| node.is_live).count();
+        let wanted = self.options.replication;
+        ensure!(
+            len == 0 || live >= wanted.into(),
+            NoReplicas,
+            "--replication {wanted} needs as many DataNodes, and the cluster has {live}"
+        );
+        Ok(Files::new(self.run, set, count, len, self.options.create()))
+    }
+
+    /// Runs a load that is not measured.
+    pub fn prepare<W: Work>(&self, plan: Plan, work: impl Fn(Stream) -> W) -> Result<()> {
+        self.waiter.wait(self.generator.run(plan, work)).map(drop)
+    }
+
+    /// Writes small or empty files, unmeasured.
+    pub fn fill(&self, files: Files) -> Result<()> {
+        let write = move |client, file| files.write(client, file);
+        self.prepare(Plan::counted(FILL_STREAMS, files.count), |stream| load::each(stream, write))
+    }
+
+    /// Measures a load in which each step is one operation.
+    pub fn measure_each<S: Step>(
+        &mut self,
+        name: &str,
+        plan: Plan,
+        step: impl Fn(Client, u64) -> S + Copy + Send + 'static,
+    ) -> Result<()> {
+        self.measure(name, OPS_A_SECOND, plan, |stream| load::each(stream, step))
+    }
+
+    pub fn measure<W: Work>(
+        &mut self,
+        name: &str,
+        unit: &'static str,
+        plan: Plan,
+        work: impl Fn(Stream) -> W,
+    ) -> Result<()> {
+        let servers = self.server_pids()?;
+        let checkpoints = Cell::new(0);
+        let (before, start) = (cpu_seconds(servers.as_deref()), Instant::now());
+        let tally = self.waiter.wait(async {
+            tokio::select! {
+                tally = self.generator.run(plan, work) => tally,
+                error = self.checkpoint_for_ever(&checkpoints), if self.checkpointing => Err(error),
+            }
+        });
+        let (seconds, after) = (start.elapsed().as_secs_f64(), cpu_seconds(servers.as_deref()));
+        let tally = tally.map_err(|error| error.context(name))?;
+        let [client_cpu_s, server_cpu_s] = [0, 1].map(|at| Some(Figure(after[at]? - before[at]?)));
+        let is_bytes = unit == GB_A_SECOND;
+        let amount = tally.amount as f64 / if is_bytes { 1e9 } else { 1.0 };
+        let each = |scale: f64| server_cpu_s.map(|cpu| Figure(cpu.0 * scale / amount));
+        let cost = Cost {
+            streams: plan.streams,
+            seconds: Figure(seconds),
+            client_cpu_s,
+            server_cpu_s,
+            server_cpu_s_per_gb: each(1.0).filter(|_| is_bytes),
+            server_cpu_us_per_op: each(1e6).filter(|_| !is_bytes),
+        };
+        (self.sink)(Row {
+            latency_us: Some(Latency::of(&tally)),
+            cost: Some(cost),
+            checkpoints: self.checkpointing.then_some(checkpoints.get()),
+            ..Row::new(name, amount / seconds, unit)
+        })
+    }
+
+    /// Empties the DataNodes' memory by restarting them, if they are this run's own.
+    pub fn make_cold(&mut self) -> Result<()> {
+        let Some(cluster) = self.cluster() else {
+            crate::note("with --url the DataNodes are not restarted, so the cold row may be warm");
+            return Ok(());
+        };
+        for node in cluster.nodes().into_iter().filter(|node| matches!(node, Node::Data(_))) {
+            cluster.restart(node)?;
+        }
+        self.reconnect()
+    }
+
+    /// Waits for restarted nodes, and takes new clients that know nothing of their absence.
+    pub fn reconnect(&mut self) -> Result<()> {
+        self.cluster().map_or(Ok(()), LocalCluster::wait_ready)?;
+        let root = Files::root(self.run);
+        self.generator =
+            self.waiter.wait(Generator::start(self.options.threads, &self.url, &root))?;
+        Ok(())
+    }
+
+    /// Adds to a failure what the nodes said, which is lost with their folder.
+    pub fn explain(&mut self, mut error: Error) -> Error {
+        if let Some(cluster) = self.cluster() {
+            for node in cluster.nodes() {
+                for line in cluster.log(node).lines() {
+                    error.message += &format!("\n{node}: {line}");
+                }
+            }
+        }
+        error
+    }
+
+    async fn checkpoint_for_ever(&self, count: &Cell<u64>) -> Error {
+        let marker = format!("{}/checkpoint", Files::root(self.run));
+        let options = ringfs_client::CreateOptions { overwrite: true, ..self.options.create() };
+        loop {
+            let outcome = async {
+                // With no change since the last one, a NameNode would have nothing to write.
+                self.client().create_empty(&marker, &options).await?;
+                self.client().checkpoint().await
+            };
+            match outcome.await {
+                Ok(()) => count.set(count.get() + 1),
+                Err(error) => return error.context("checkpoint"),
+            }
+        }
+    }
+
+    fn server_pids(&self) -> Result<Option<Vec<u32>>> {
+        match &self.own {
+            Some((cluster, _)) => Ok(Some(cluster.pids())),
+            None => Ok(local_pids(&self.waiter.wait(self.client().report())?)),
+        }
+    }
+}
+
+impl Drop for Bench<'_> {
+    fn drop(&mut self) {
+        if self.own.is_some() {
+            return;
+        }
+        let root = Files::root(self.run);
+        let cleanup = async {
+            self.client().delete(&root, true).await?;
+            self.generator.close().await
+        };
+        if let Err(error) = self.waiter.wait(cleanup) {
+            crate::note(error.context(format_args!("{root} may be left on the cluster")));
+        }
+    }
+}
+
+fn start_cluster(options: &Options) -> Result<(LocalCluster, Scratch)> {
+    let scratch = Scratch::new(&options.dir)?;
+    let cluster = LocalCluster::start(&cluster::Options {
+        namenodes: Some(options.namenodes),
+        datanodes: Some(options.datanodes()),
+        shards: options.shards,
+        ..cluster::Options::new(scratch.ringfs()?, scratch.cluster_dir())
+    })?;
+    Ok((cluster, scratch))
+}
+
+/// The processes of all nodes, if they run here. A report names no follower's process.
+fn local_pids(report: &ClusterReport) -> Option<Vec<u32>> {
+    let [leader] = &report.namenodes[..] else { return None };
+    let datanodes = report.datanodes.iter().filter(|node| node.is_live);
+    let nodes =
+        datanodes.map(|node| (&node.address, node.pid)).chain([(&leader.address, report.pid)]);
+    let is_here = |address: &str| address.parse().is_ok_and(|it: SocketAddr| it.ip().is_loopback());
+    nodes
+        .map(|(address, pid)| (is_here(address) && process::is_ringfs(pid)).then_some(pid))
+        .collect()
+}
+
+/// Of this process, and of the servers.
+fn cpu_seconds(servers: Option<&[u32]>) -> [Option<f64>; 2] {
+    let servers = servers.and_then(|pids| pids.iter().copied().map(process::cpu_seconds).sum());
+    [process::cpu_seconds(std::process::id()), servers]
+}

@@ -1,0 +1,41 @@
+//! A folder that is removed after use.
+
+use std::path::{Path, PathBuf};
+
+use ringfs_core::{Result, error};
+use tempfile::TempDir;
+
+pub const RINGFS: &str = "ringfs";
+
+pub struct Scratch(TempDir);
+
+impl Scratch {
+    pub fn new(parent: &Path) -> Result<Self> {
+        let made = tempfile::Builder::new().prefix("dfsperf-").tempdir_in(parent);
+        made.map(Self).map_err(|cause| {
+            let (parent, cause) = (parent.display(), cause.kind());
+            error!(Io, "cannot make a folder in {parent}: {cause}; choose another --dir")
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn cluster_dir(&self) -> PathBuf {
+        self.path().join("cluster")
+    }
+
+    /// The `ringfs` program beside this one. Where it was not built, this program stands in: it
+    /// has the same code, and runs it when it is called by that name.
+    pub fn ringfs(&self) -> Result<PathBuf> {
+        let this = std::env::current_exe()?;
+        let beside = this.with_file_name(RINGFS);
+        if beside.is_file() {
+            return Ok(beside);
+        }
+        let link = self.path().join(RINGFS);
+        std::os::unix::fs::symlink(this, &link)?;
+        Ok(link)
+    }
+}

@@ -1,0 +1,78 @@
+//! The workloads, each of which gives one or more rows.
+
+mod hsync;
+pub mod large;
+mod scale;
+mod small;
+mod startup;
+
+use ringfs_core::{Result, ensure};
+
+use crate::bench::{Bench, FILL_STREAMS};
+use crate::options::Options;
+use crate::row::Sink;
+use crate::waiter::Waiter;
+
+#[derive(Clone, Copy, clap::Subcommand)]
+pub enum Workload {
+    /// Write large files
+    Write,
+    /// Read large files, cold and hot
+    Read,
+    /// Read 4 KiB at random, cold and hot
+    Randread,
+    /// Write and read 4 KiB files
+    Smallfiles,
+    /// Create, stat, open, rename and delete empty files
+    Meta {
+        /// Create this many other files first, and keep the leader writing checkpoints
+        #[arg(long, value_name = "FILES", num_args = 0..=1, default_missing_value = "1000000")]
+        checkpoint: Option<u64>,
+    },
+    /// List a large directory
+    List,
+    /// Append 1 KiB and sync it
+    Hsync,
+    /// Measure memory and restarts with many one-block files
+    Scale,
+    /// Time `ringfs up` and `ringfs ls`
+    Startup,
+}
+
+impl Workload {
+    /// The operations in flight.
+    pub fn streams(self, options: &Options) -> usize {
+        options.streams.unwrap_or(match self {
+            Self::Write | Self::Read => large::STREAMS,
+            Self::Randread => 32,
+            Self::Smallfiles | Self::Meta { .. } | Self::List => 64,
+            Self::Hsync | Self::Startup => 1,
+            Self::Scale => FILL_STREAMS,
+        })
+    }
+
+    pub fn run(self, options: &Options, waiter: &Waiter, sink: Sink) -> Result<()> {
+        ensure!(
+            options.url.is_none() || !matches!(self, Self::Scale | Self::Startup),
+            InvalidArgument,
+            "this workload starts and stops a cluster of its own; leave --url out"
+        );
+        let streams = self.streams(options);
+        let files = |default| options.files.unwrap_or(default);
+        let workload: &dyn Fn(&mut Bench) -> Result<()> = match self {
+            Self::Write => &|bench| large::write(bench, streams),
+            Self::Read => &|bench| large::read(bench, streams),
+            Self::Randread => &|bench| large::randread(bench, streams),
+            Self::Smallfiles => &|bench| small::smallfiles(bench, streams, files(100_000)),
+            Self::Meta { checkpoint } => {
+                &move |bench| small::meta(bench, streams, files(200_000), checkpoint)
+            }
+            Self::List => &|bench| small::list(bench, streams, files(100_000)),
+            Self::Hsync => &|bench| hsync::run(bench, streams),
+            Self::Scale => &|bench| scale::run(bench, streams, files(10_000_000)),
+            Self::Startup => return startup::run(options, waiter, sink),
+        };
+        let mut bench = Bench::start(options, waiter, sink)?;
+        workload(&mut bench).map_err(|error| bench.explain(error))
+    }
+}

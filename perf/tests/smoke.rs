@@ -1,0 +1,113 @@
+//! Every workload, tiny, through the real program and real nodes.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use ringfs_cli::cluster::{LocalCluster, Options};
+use ringfs_client::blocking::Client;
+use serde_json::Value;
+use tempfile::TempDir;
+
+const TINY: &str = "--size 8MiB --hot-size 1MiB --files 300 --duration 50ms --threads 2 --json";
+
+/// A folder with a link to `dfsperf` alone, which therefore stands in for `ringfs`. One that lay
+/// beside it might be from an older build.
+struct Sandbox(TempDir);
+
+impl Sandbox {
+    fn new() -> Self {
+        let sandbox = Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        fs::hard_link(env!("CARGO_BIN_EXE_dfsperf"), sandbox.path("dfsperf")).unwrap();
+        fs::create_dir(sandbox.path("work")).unwrap();
+        sandbox
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn output(&self, line: &str) -> Output {
+        let mut command = Command::new(self.path("dfsperf"));
+        command.current_dir(self.path("work")).args(line.split(' '));
+        let output = command.output().unwrap();
+        assert_eq!(fs::read_dir(self.path("work")).unwrap().count(), 0, "{line} left files");
+        output
+    }
+
+    /// Runs a tiny workload, which must give the rows `names`.
+    fn rows(&self, line: &str, names: &str) -> Vec<Value> {
+        let output = self.output(&format!("{line} {TINY}"));
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        let text = String::from_utf8(output.stdout).unwrap();
+        let rows: Vec<Value> = text.lines().map(|row| serde_json::from_str(row).unwrap()).collect();
+        let found: Vec<&str> = rows.iter().map(|row| row["row"].as_str().unwrap()).collect();
+        assert_eq!(found.join(" "), names);
+        assert!(rows.iter().all(|row| row["rate"].is_f64() && row["unit"].is_string()), "{text}");
+        rows
+    }
+}
+
+#[test]
+fn every_load_gives_its_rows() {
+    let sandbox = Sandbox::new();
+    for (line, names) in [
+        ("write --replication 2", "write"),
+        ("read", "read-cold read-hot"),
+        ("randread", "randread-cold randread-hot"),
+        ("smallfiles", "small-write small-read"),
+        ("meta --namenodes 3 --checkpoint 1000", "create stat open rename delete"),
+        ("list", "list"),
+        ("hsync --streams 2", "hsync"),
+    ] {
+        for row in sandbox.rows(line, names) {
+            assert!(row["rate"].as_f64() > Some(0.0), "{row}");
+            assert!(row["latency_us"]["p99"].as_f64() > Some(0.0), "{row}");
+            assert!(row["server_cpu_s"].is_f64(), "{row}");
+            assert_eq!(row["checkpoints"].is_u64(), line.contains("--checkpoint"), "{row}");
+        }
+    }
+}
+
+#[test]
+fn scale_measures_memory_and_restarts() {
+    let names = "scale-write datanode-memory namenode-memory namenode-peak-writing checkpoint \
+                 namenode-peak-checkpoint restart-all-read restart-all-write \
+                 restart-namenode-read restart-namenode-write";
+    let rows = Sandbox::new().rows("scale", names);
+    assert!(rows[2..].iter().all(|row| row["rate"].as_f64() > Some(0.0)), "{rows:?}");
+}
+
+#[test]
+fn a_suite_stores_what_it_prints() {
+    let sandbox = Sandbox::new();
+    let line = "suite startup --rounds 2 --no-fio --out ../results";
+    let rows = sandbox.rows(line, "up-new up-again ls idle-memory");
+    let stored = fs::read(sandbox.path("results/startup.json")).unwrap();
+    let stored: Value = serde_json::from_slice(&stored).unwrap();
+    assert_eq!(stored["rows"].as_array(), Some(&rows));
+    assert_eq!(rows[0]["rounds"].as_array().unwrap().len(), 2);
+    assert!(stored["machine"]["file_system"].is_string(), "{stored}");
+}
+
+#[test]
+fn a_given_cluster_is_left_as_it_was() {
+    let sandbox = Sandbox::new();
+    // Not beside the program, which would then take it for a build of its own.
+    let ringfs = sandbox.path("bin/ringfs");
+    fs::create_dir(sandbox.path("bin")).unwrap();
+    std::os::unix::fs::symlink(sandbox.path("dfsperf"), &ringfs).unwrap();
+    let cluster = LocalCluster::start(&Options::new(ringfs, sandbox.path("cluster"))).unwrap();
+    let url = cluster.url();
+
+    let rows = sandbox.rows(&format!("smallfiles --url {url}"), "small-write small-read");
+    assert!(rows[0]["server_cpu_s"].is_f64(), "{rows:?}");
+    for (line, cause) in
+        [("write --replication 2", "the cluster has 1"), ("scale", "leave --url out")]
+    {
+        let output = sandbox.output(&format!("{line} --url {url}"));
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && complaint.contains(cause), "{complaint}");
+    }
+    assert_eq!(Client::connect(&url).unwrap().list("/").unwrap(), []);
+}
