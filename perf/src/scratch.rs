@@ -1,5 +1,6 @@
 //! A folder that is removed after use.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use ringfs_core::{Result, error};
@@ -34,8 +35,9 @@ impl Scratch {
         if beside.is_file() {
             return Ok(beside);
         }
-        let link = self.path().join(RINGFS);
-        std::os::unix::fs::symlink(this, &link)?;
-        Ok(link)
+        // `ringfs up` would see through a symbolic link, and start its nodes by the wrong name.
+        let twin = self.path().join(RINGFS);
+        fs::hard_link(&this, &twin).or_else(|_| fs::copy(&this, &twin).map(drop))?;
+        Ok(twin)
     }
 }
