@@ -104,7 +104,7 @@ pub fn start_logging(level: LevelFilter) -> Result<()> {
         Ok(text) if !text.is_empty() => text
             .parse()
             .map_err(|cause| error!(InvalidArgument, "{LOG_VARIABLE}={text}: {cause}"))?,
-        _ => Targets::new().with_target("ringfs", level).with_default(level.min(LevelFilter::WARN)),
+        _ => Targets::new().with_target("ringfs", level).with_default(LevelFilter::ERROR),
     };
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
     tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();

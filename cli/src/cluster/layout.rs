@@ -10,7 +10,7 @@ use ringfs_core::config::{DataNodeConfig, NameNodeConfig, to_toml};
 use ringfs_core::{ClusterId, Result, ensure, error};
 use socket2::{Domain, Socket, Type};
 
-use super::{Node, Options};
+use super::{Node, Options, process};
 use crate::failure::Context;
 use crate::node::{Config, load, parse_cluster_id, read_config};
 
@@ -98,7 +98,7 @@ impl Layout {
         }
         layout.configure_namenodes()?;
         if creating.exists() {
-            layout.create_cluster(&creating)?;
+            layout.create_cluster(&options.binary, &creating)?;
         }
         layout.configure_datanodes(options.shards)?;
         Ok(layout)
@@ -170,13 +170,13 @@ impl Layout {
         })
     }
 
-    fn create_cluster(&self, creating: &Path) -> Result<()> {
+    fn create_cluster(&self, binary: &Path, creating: &Path) -> Result<()> {
         let text = fs::read_to_string(creating).context(creating.display())?;
         let cluster = parse_cluster_id(&text).context(creating.display())?;
         for (&node, _) in self.ports.range(..Node::Data(0)) {
-            let config: NameNodeConfig = load(&self.config_path(node))?;
-            if !ringfs_control::is_initialized(&config) {
-                ringfs_control::init(&config, cluster).context(node)?;
+            let config = self.config_path(node);
+            if !ringfs_control::is_initialized(&load(&config)?) {
+                process::init(binary, node, &config, cluster)?;
             }
         }
         fs::remove_file(creating).and_then(|()| self.lock.sync_all()).context(creating.display())

@@ -8,7 +8,7 @@ use std::process::{Child, ChildStderr, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
-use ringfs_core::{Result, error};
+use ringfs_core::{ClusterId, Error, Result, error};
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
 
 use super::Node;
@@ -72,11 +72,7 @@ impl Process {
     pub fn check(&mut self) -> Result<()> {
         let Some(status) = self.exit_status() else { return Ok(()) };
         self.drain_log();
-        let (node, log) = (self.node, self.log());
-        Err(match log.lines().rev().find_map(|line| line.strip_prefix(ERROR_PREFIX)) {
-            Some(cause) => error!(Unavailable, "{node}: {cause}"),
-            None => error!(Unavailable, "{}", format!("{node} exited with {status}\n{log}").trim()),
-        })
+        Err(last_words(self.node, status, &self.log()))
     }
 
     pub fn log(&self) -> String {
@@ -104,6 +100,24 @@ impl Drop for Process {
         self.signal(Signal::KILL);
         let _ = self.child.wait();
         self.drain_log();
+    }
+}
+
+/// Makes a NameNode's folder a part of a new cluster.
+pub fn init(binary: &Path, node: Node, config: &Path, cluster: ClusterId) -> Result<()> {
+    let mut command = command(binary, node, config);
+    command.args(["--init", "--cluster-id", &cluster.to_string()]);
+    let output = command.output().context(format_args!("cannot run {}", binary.display()))?;
+    match output.status {
+        status if status.success() => Ok(()),
+        status => Err(last_words(node, status, &String::from_utf8_lossy(&output.stderr))),
+    }
+}
+
+fn last_words(node: Node, status: ExitStatus, log: &str) -> Error {
+    match log.lines().rev().find_map(|line| line.strip_prefix(ERROR_PREFIX)) {
+        Some(cause) => error!(Unavailable, "{node}: {cause}"),
+        None => error!(Unavailable, "{}", format!("{node} exited with {status}\n{log}").trim()),
     }
 }
 
