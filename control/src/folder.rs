@@ -69,7 +69,7 @@ pub fn init(config: &NameNodeConfig, cluster: ClusterId) -> Result<()> {
     }
     fs::create_dir(&draft).at(&draft)?;
 
-    let (salt, superuser) = (fastrand::u64(..), std::env::var("USER").unwrap_or("root".into()));
+    let (salt, superuser) = (fastrand::u64(..), ringfs_client::process_user());
     let all: Vec<u64> = (1..=members).collect();
     let payload = Payload::Members(Members { voters: vec![all.clone()], all });
     Log::create(

@@ -10,13 +10,14 @@ use openraft::{Instant, ReadPolicy, ServerState};
 use parking_lot::{Mutex, MutexGuard};
 use ringfs_client::transport::DataNodes;
 use ringfs_core::limits::MIB;
-use ringfs_core::{BlockId, Error, LeaderId, Result, error};
+use ringfs_core::{BlockId, Error, LeaderId, NodeId, Result, error};
 use ringfs_rpc::data::NodeAddress;
 use ringfs_rpc::name::{ClusterReport, MemberReport};
 use ringfs_rpc::{Call, Role};
 use tokio::sync::Notify;
 use tokio::time::{MissedTickBehavior, sleep};
 
+use crate::checkpoint::Checkpoints;
 use crate::folder::Identity;
 use crate::log::{Batch, Log, Room};
 use crate::pipeline::Pipeline;
@@ -49,7 +50,7 @@ pub struct Node {
 pub struct Parts {
     pub identity: Identity,
     pub log: Arc<Log>,
-    pub checkpoints: Arc<crate::checkpoint::Checkpoints>,
+    pub checkpoints: Arc<Checkpoints>,
     pub state: State,
 }
 
@@ -147,7 +148,7 @@ impl Node {
         target: NodeAddress,
         block: BlockId,
         call: C,
-        report: fn(&mut State, ringfs_core::NodeId, &C, Result<C::Reply>),
+        report: fn(&mut State, NodeId, &C, Result<C::Reply>),
     ) {
         let node = self.clone();
         tokio::spawn(async move {

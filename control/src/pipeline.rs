@@ -123,7 +123,7 @@ impl Pipeline {
 
     /// Takes a mutation. `waiter` gets its answer, at once or later.
     pub fn submit(&mut self, call: Call, waiter: Waiter, now: Now) {
-        match self.reign().and_then(|_| self.state.prepare(call, now)) {
+        match self.reign().and_then(|_| self.state.prepare_from(Some(waiter.host()), call, now)) {
             Ok(Prepared::Command(command)) => self.enqueue(&command, Some(waiter)),
             Ok(Prepared::Later(call)) => self.postponed.push((call, waiter)),
             Err(refusal) => waiter.answer(Err(refusal)),

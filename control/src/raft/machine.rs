@@ -8,13 +8,18 @@ use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use parking_lot::Mutex;
+use ringfs_core::limits::KIB;
 use ringfs_core::{Result, error};
 
 use super::Types;
 use super::convert::Mirror;
 use crate::checkpoint::{Checkpoints, Received, Stored};
 use crate::disk;
+use crate::log::Entry;
 use crate::pipeline::Pipeline;
+
+/// After applying this much of a backlog, heartbeats and answers get their turn.
+const TURN_BYTES: usize = 128 * KIB;
 
 /// A checkpoint on its way from a leader to a follower.
 pub enum Image {
@@ -60,13 +65,18 @@ impl RaftStateMachine<Types> for Machine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
+        let mut turn_bytes = 0;
         while let Some((entry, responder)) = entries.try_next().await? {
-            self.pipeline.lock().apply(Mirror::from_raft(entry))?;
+            if turn_bytes >= TURN_BYTES {
+                turn_bytes = 0;
+                tokio::task::yield_now().await;
+            }
+            let entry = Entry::from_raft(entry);
+            turn_bytes += entry.bytes();
+            self.pipeline.lock().apply(entry)?;
             if let Some(responder) = responder {
                 responder.send(());
             }
-            // A long backlog must not hold up heartbeats.
-            tokio::task::coop::consume_budget().await;
         }
         Ok(())
     }

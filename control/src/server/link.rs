@@ -1,11 +1,12 @@
 //! The answering half of a connection, and the limits on what one caller can make us hold.
 
 use std::io::{self, IoSlice};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ringfs_core::Result;
 use ringfs_core::limits::{KIB, MIB};
+use ringfs_core::{Error, Result};
 use ringfs_rpc::{Call, Header, Outbox};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
@@ -20,8 +21,8 @@ const MAX_WAITING_BYTES: usize = 4 * MIB;
 /// The NameNode sends no bulk bytes.
 type Answers = Outbox<[u8; 0]>;
 
-#[derive(Default)]
 pub struct Link {
+    host: IpAddr,
     inner: Mutex<Inner>,
     queued: Notify,
     sent: Notify,
@@ -35,11 +36,16 @@ struct Inner {
 }
 
 impl Link {
+    pub fn new(host: IpAddr) -> Self {
+        let (inner, queued, sent) = Default::default();
+        Self { host, inner, queued, sent }
+    }
+
     pub fn reply<C: Call>(&self, id: u32, outcome: Result<C::Reply>) {
         self.queue(|inner| inner.outbox.reply::<C>(id, outcome));
     }
 
-    pub fn fail(&self, header: &Header, refusal: &ringfs_core::Error) {
+    pub fn fail(&self, header: &Header, refusal: &Error) {
         self.queue(|inner| inner.outbox.fail(header.opcode, header.id, refusal));
     }
 
@@ -108,6 +114,11 @@ pub struct Waiter {
 }
 
 impl Waiter {
+    /// Where the call came from.
+    pub fn host(&self) -> IpAddr {
+        self.link.host
+    }
+
     /// Answers a mutation.
     pub fn answer(self, outcome: Result<Reply>) {
         self.finish(|outbox| Reply::queue(outcome, self.opcode, self.id, outbox));

@@ -82,7 +82,7 @@ pub async fn accept(listener: TcpListener, node: Arc<Node>) -> Infallible {
             Ok((socket, peer)) => {
                 let node = node.clone();
                 tokio::spawn(async move {
-                    if let Err(cause) = serve(socket, node).await {
+                    if let Err(cause) = serve(socket, peer, node).await {
                         tracing::debug!("closed the connection from {peer}: {cause}");
                     }
                     drop(slot);
@@ -109,9 +109,9 @@ fn unknown_call(header: &Header) -> Error {
     error!(Protocol, "this NameNode has no call {:#06x} for this caller", header.opcode)
 }
 
-async fn serve(mut socket: TcpStream, node: Arc<Node>) -> Result<()> {
+async fn serve(mut socket: TcpStream, peer: SocketAddr, node: Arc<Node>) -> Result<()> {
     let (input, output) = socket.split();
-    let link = Arc::new(Link::default());
+    let link = Arc::new(Link::new(peer.ip().to_canonical()));
     let mut frames = Frames { input, inbox: Inbox::default() };
     let hello = tokio::time::timeout(HELLO_TIMEOUT, frames.hello()).await;
     let (id, hello) =

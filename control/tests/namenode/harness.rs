@@ -15,6 +15,7 @@ use tokio::net::TcpSocket;
 use tokio::sync::oneshot;
 
 pub const CLUSTER: ClusterId = ClusterId(0x00c1_05e7);
+pub const FIRST_SEGMENT: &str = "raft/log/000000000000.segment";
 /// Only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -82,6 +83,11 @@ impl Cluster {
     /// A file in a member's folder.
     pub fn file(&self, member: usize, name: &str) -> PathBuf {
         self.configs[member].dir.join(name)
+    }
+
+    /// Waits until a member has dropped the start of its log.
+    pub async fn truncated(&self, member: usize) {
+        eventually(async || (!self.file(member, FIRST_SEGMENT).exists()).then_some(())).await;
     }
 
     pub async fn client(&self) -> Client {

@@ -94,15 +94,16 @@ async fn a_member_behind_the_log_catches_up_from_a_checkpoint() {
     let client = cluster.client().await;
     let late = (leader(&client).await + 1) % 3;
     cluster.stop(late);
-    // A checkpoint of several parts, and more entries than outlive it.
+    // A checkpoint of several parts, and a segment of entries more than outlive it.
     client.mkdir("/wide").await.unwrap();
-    for chunk in 0..1200 {
+    for chunk in 0..2400 {
         let mkdir = async |number| client.mkdir(&format!("/wide/{chunk}-{number:0240}")).await;
-        futures_util::future::try_join_all((0..8).map(mkdir)).await.unwrap();
+        futures_util::future::try_join_all((0..4).map(mkdir)).await.unwrap();
     }
     client.checkpoint().await.unwrap();
     fill(&client, "/after", 10).await;
     let first = leader(&client).await;
+    cluster.truncated(first).await;
     cluster.start(late);
     caught_up(&client, late).await;
     assert!(cluster.file(late, "raft/checkpoint").exists());

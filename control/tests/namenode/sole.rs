@@ -6,9 +6,7 @@ use ringfs_control::{init, is_initialized};
 use ringfs_core::ErrorKind;
 use ringfs_core::config::NameNodeConfig;
 
-use crate::harness::{CLUSTER, Cluster, children, eventually, fill, refusal};
-
-const FIRST_SEGMENT: &str = "raft/log/000000000000.segment";
+use crate::harness::{CLUSTER, Cluster, FIRST_SEGMENT, children, eventually, fill, refusal};
 
 #[tokio::test]
 async fn only_init_creates_a_cluster_and_only_once() {
@@ -74,7 +72,7 @@ async fn a_long_log_is_checkpointed_and_truncated_by_itself() {
     let parent = format!("/{}", "n".repeat(255)).repeat(30);
     client.mkdir_all(&parent).await.unwrap();
     fill(&client, &format!("{parent}/wide"), 5000).await;
-    eventually(async || (!cluster.file(0, FIRST_SEGMENT).exists()).then_some(())).await;
+    cluster.truncated(0).await;
     cluster.stop(0);
     cluster.start(0);
     assert_eq!(children(&client, &format!("{parent}/wide")).await, 5000);
