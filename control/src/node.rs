@@ -62,7 +62,7 @@ impl Node {
         let changed = Arc::new(Notify::new());
         let pipeline = Arc::new(Mutex::new(Pipeline::new(state, progress, changed.clone())));
         let machine = Machine { pipeline, checkpoints };
-        let network = Network { cluster: identity.cluster, addresses };
+        let network = Network::new(identity.cluster, addresses);
         let (config, store) = (raft::config(identity.members), LogStore(log.clone()));
         let raft = Raft::new(identity.member, config, network.clone(), store, machine.clone());
         let raft = raft.await.map_err(|cause| error!(Io, "cannot replay the log: {cause}"))?;
@@ -175,13 +175,13 @@ impl Node {
     async fn track_leader(&self) -> Infallible {
         let mut changes = self.raft.server_metrics();
         loop {
-            let (vote, leader) = {
+            let leader = {
                 let metrics = changes.borrow_and_update();
                 let is_leader = metrics.state == ServerState::Leader;
                 let other = metrics.current_leader.filter(|id| *id != self.identity.member);
                 self.pipeline().leader_address =
                     other.and_then(|id| self.network.address(id)).cloned();
-                (metrics.vote, is_leader.then(|| LeaderId::from_raft(metrics.vote.leader_id)))
+                is_leader.then(|| LeaderId::from_raft(metrics.vote.leader_id))
             };
             let reign = self.pipeline().reign().ok();
             if reign.is_some() && (reign != leader || !self.has_quorum()) {
@@ -192,7 +192,7 @@ impl Node {
                     tracing::info!("this NameNode leads, in term {}", reign.term);
                     self.pipeline().lead(reign);
                 }
-            } else if self.identity.member == 1 && vote.leader_id.term == 0 {
+            } else if self.identity.member == 1 && self.log.marks().vote.is_none() {
                 // A new cluster need not wait for an election timeout. `run` reports a failure.
                 let _ = self.raft.trigger().elect(!self.is_sole()).await;
             }

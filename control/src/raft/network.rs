@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, Stream, StreamExt};
@@ -12,8 +13,9 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
 use ringfs_client::transport::Connection;
-use ringfs_core::{ClusterId, Error, Result, error};
+use ringfs_core::{ClusterId, Error, ErrorKind, Result, error};
 use ringfs_rpc::{Hello, Role, Service};
 
 use super::convert::Mirror;
@@ -29,14 +31,43 @@ type Sent<T> = Result<T, RPCError<Types>>;
 
 #[derive(Clone)]
 pub struct Network {
-    pub cluster: ClusterId,
+    cluster: ClusterId,
     /// Of the members, in the order of their numbers.
     pub addresses: Arc<[String]>,
+    /// Why the last dial of a member failed. Only a change is logged.
+    failures: Arc<Mutex<HashMap<u64, ErrorKind>>>,
 }
 
 impl Network {
+    pub fn new(cluster: ClusterId, addresses: Arc<[String]>) -> Self {
+        Self { cluster, addresses, failures: Arc::default() }
+    }
+
     pub fn address(&self, member: u64) -> Option<&String> {
         self.addresses.get(member.checked_sub(1)? as usize)
+    }
+
+    async fn dial(&self, member: u64) -> Result<Connection> {
+        let unknown = || error!(InvalidArgument, "members has no address for it");
+        let cluster = Some(self.cluster);
+        let hello = Hello { service: Service::NameNode, cluster, role: Role::NameNode };
+        let connection =
+            Connection::connect(self.address(member).ok_or_else(unknown)?, &hello).await?;
+        connection.call(&Expect { member }).await?;
+        Ok(connection)
+    }
+
+    fn note(&self, member: u64, outcome: &Result<Connection>) {
+        let mut failures = self.failures.lock();
+        match outcome {
+            Ok(_) if failures.remove(&member).is_some() => {
+                tracing::info!("NameNode {member} can be reached again");
+            }
+            Err(cause) if failures.insert(member, cause.kind) != Some(cause.kind) => {
+                tracing::warn!("NameNode {member} cannot be reached: {cause}");
+            }
+            _ => {}
+        }
     }
 }
 
@@ -61,13 +92,9 @@ impl Peer {
         if let Some(connection) = self.connection.as_ref().filter(|it| !it.is_closed()) {
             return Ok(connection.clone());
         }
-        let (member, cluster) = (self.member, Some(self.network.cluster));
-        let unknown = || error!(InvalidArgument, "members has no address for NameNode {member}");
-        let address = self.network.address(member).ok_or_else(unknown)?;
-        let hello = Hello { service: Service::NameNode, cluster, role: Role::NameNode };
-        let connection = Connection::connect(address, &hello).await?;
-        connection.call(&Expect { member }).await?;
-        Ok(self.connection.insert(connection).clone())
+        let outcome = self.network.dial(self.member).await;
+        self.network.note(self.member, &outcome);
+        Ok(self.connection.insert(outcome?).clone())
     }
 
     async fn campaign(

@@ -2,5 +2,6 @@
 
 mod harness;
 mod members;
+mod recovery;
 mod sole;
 mod wire;

@@ -1,12 +1,14 @@
 //! Three NameNodes.
 
+use std::time::Duration;
+
 use ringfs_client::Client;
 use ringfs_core::{Culprit, ErrorKind, NodeId, SessionId};
 use ringfs_rpc::Role;
 use ringfs_rpc::name::{Mkdir, Once, Stat, Ticket};
 use ringfs_rpc::node::{Heartbeat, Register};
 
-use crate::harness::{Cluster, children, eventually, fill, user};
+use crate::harness::{CLUSTER, Cluster, children, eventually, fill, user};
 
 async fn leader(client: &Client) -> usize {
     client.report().await.unwrap().namenodes.iter().position(|member| member.is_leader).unwrap()
@@ -122,5 +124,19 @@ async fn a_member_behind_the_log_catches_up_from_a_checkpoint() {
             cluster.stop(late);
             cluster.start(late);
         }
+    }
+}
+
+#[tokio::test]
+async fn one_member_under_two_addresses_is_not_a_quorum() {
+    let mut cluster = Cluster::plan(3);
+    // Member 3's address is another spelling of member 1's own.
+    cluster.configs[0].members[2] = format!("127.0.0.1:0{}", cluster.configs[0].bind.port());
+    ringfs_control::init(&cluster.configs[0], CLUSTER).unwrap();
+    cluster.start(0);
+    let connection = cluster.dial(0, user()).await;
+    for _ in 0..20 {
+        assert_eq!(connection.call(&mkdir("/a")).await.unwrap_err().kind, ErrorKind::NotLeader);
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
