@@ -179,7 +179,8 @@ impl Blocks {
         }
     }
 
-    /// Closes a block that `holders` have finalized. Its other replicas go, if they are older.
+    /// Closes a block that `holders` have finalized. Its other replicas go if they are older,
+    /// unless every holder is damaged.
     pub fn close(
         &mut self,
         nodes: &mut Nodes,
@@ -192,6 +193,9 @@ impl Blocks {
             (block.stamp, block.len, block.health) = (stamp, len, Health::Whole);
             std::mem::replace(hints, Hints::from_slice(&holders))
         });
+        if holders.iter().all(|hint| self.is_corrupt(id, hint.node())) {
+            return;
+        }
         for node in dropped(&before.expect("the block exists"), &holders) {
             nodes.order(node, older_than(id, stamp));
         }

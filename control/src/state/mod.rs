@@ -25,6 +25,8 @@ mod query;
 mod recovery;
 mod reports;
 mod sessions;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

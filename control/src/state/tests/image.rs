@@ -1,0 +1,130 @@
+//! The bytes of the image and of the log. A change to either needs a new version.
+
+use ringfs_core::crc::crc32c;
+use ringfs_core::{BlockId, ErrorKind, InodeId, NodeId, SessionId, Stamp, codec};
+use ringfs_rpc::name::*;
+
+use super::cluster::{Cluster, config, create, delete, image_of, reloaded};
+use crate::state::command::{Op, Plan, Sealed};
+use crate::state::{Call, Command, Request, State};
+
+/// A namespace with something in every kind of record.
+fn sample() -> Cluster {
+    let mut cluster = Cluster::new("abcd");
+    cluster.put("/d/one", &[1]);
+    let block = cluster.put("/d/twö", &[2, 3]).remove(0);
+    let corrupt = ReportCorrupt { block: block.id, stamp: block.stamp, node: block.nodes[0].id };
+    cluster.leader.report_corrupt(&corrupt);
+    cluster.put("/garbage", &[1; 70]);
+    cluster.call(delete("/garbage")).unwrap();
+    let (handle, block) = cluster.flush("/open", 4);
+    let requests: [Request; 4] = [
+        ReserveStamp { handle, block: block.id }.into(),
+        Create { replication: Some(4), ..create("/wide", Start::WithBlock) }.into(),
+        Truncate { path: "/d/twö".into(), len: 4 }.into(),
+        delete("/missing").into(),
+    ];
+    for request in requests {
+        cluster.begin(request);
+        cluster.session.0 += 1;
+    }
+    cluster
+}
+
+#[test]
+fn an_image_loads_to_the_same_image_and_is_not_read_past_its_end() {
+    let image = image_of(&sample().leader);
+    let followed = [&image[..], b"rest"].concat();
+    let mut reader = &followed[..];
+    assert!(image_of(&State::load(&config(), &mut reader, 2).unwrap()) == image);
+    assert_eq!(reader, b"rest");
+}
+
+#[test]
+fn any_damage_to_an_image_is_noticed() {
+    let image = image_of(&sample().leader);
+    let is_refused = |image: &[u8]| {
+        State::load(&config(), image, 1).is_err_and(|error| error.kind == ErrorKind::Corrupt)
+    };
+    let starts = record_starts(&image);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let headers = starts.iter().flat_map(|&start| (start..start + 16).step_by(3));
+    for at in headers.chain([0]).chain((0..100).map(|_| rng.usize(..image.len()))) {
+        let mut flipped = image.clone();
+        flipped[at] ^= 1 << (at % 8);
+        assert!(is_refused(&flipped) && is_refused(&image[..at]), "at {at}");
+    }
+    for pair in starts.windows(2) {
+        assert!(is_refused(&[&image[..pair[0]], &image[pair[1]..]].concat()), "without {pair:?}");
+    }
+}
+
+#[test]
+fn a_large_image_loads_with_every_file_and_location() {
+    let mut cluster = Cluster::new("abcd");
+    let paths: Vec<String> = (0..10_000).map(|n| format!("/{}/{n}", n % 3 / 2)).collect();
+    let blocks: Vec<_> = paths.iter().map(|path| cluster.put(path, &[1])).collect();
+    cluster.leader = reloaded(&cluster.leader);
+    assert!(paths.iter().map(|path| cluster.locate(path).blocks).eq(blocks));
+}
+
+fn record_starts(image: &[u8]) -> Vec<usize> {
+    let next = |&at: &usize| {
+        let len = u32::from_le_bytes(image[at + 4..at + 8].try_into().unwrap());
+        (len > 0).then_some(at + 16 + len as usize)
+    };
+    std::iter::successors(Some(8), next).collect()
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn commands() -> Vec<Command> {
+    let (file, block, nodes) = (InodeId(1), BlockId::new(2, 3), vec![NodeId(4)]);
+    let (handle, path) = (Handle { file, lease: 5 }, || String::from("/p"));
+    let written = Written { block, stamp: Stamp(6), len: 7, nodes: nodes.clone() };
+    let changes = Changes { owner: Some("o".into()), mode: Some(8), ..Changes::default() };
+    let requests: [Request; 16] = [
+        Mkdir { path: path(), mode: 9, parents: true }.into(),
+        Rename { from: path(), to: "/q".into(), overwrite: true }.into(),
+        delete("/p").into(),
+        SetAttributes { path: path(), changes }.into(),
+        Concat { target: path(), sources: vec!["/q".into()] }.into(),
+        Truncate { path: path(), len: 10 }.into(),
+        RecoverLease { path: path() }.into(),
+        Create { replication: Some(11), ..create("/p", Start::WithBlock) }.into(),
+        Append { path: path() }.into(),
+        AddBlock { handle, previous: None, exclude: nodes.clone() }.into(),
+        AbandonBlock { handle, block }.into(),
+        ReserveStamp { handle, block }.into(),
+        UpdateBlock { handle, written: written.clone() }.into(),
+        Complete { handle, last: Some(written) }.into(),
+        Release { handle }.into(),
+        EndSession.into(),
+    ];
+    let (session, block) = (SessionId(12), Some((block, Stamp(13))));
+    let plan = Plan { nodes: nodes.clone(), block, expired_lease: Some(14), disks_full: true };
+    let ticket = Ticket { session, sequence: 16, settled: 15 };
+    let call = |request| Call { caller: "u".into(), ticket, request };
+    let calls = requests.map(|request| Op::Call { call: call(request), plan: plan.clone() });
+    let others = [
+        Op::Found { superuser: "s".into() },
+        Op::Expire { session, calls: 17, forget: true },
+        Op::Recover { file, lease: 18 },
+        Op::Close(Sealed { file, lease: 19, fence: Stamp(20), len: 21, nodes }),
+        Op::Reclaim,
+    ];
+    calls.into_iter().chain(others).map(|op| Command { time_ms: 22, op }).collect()
+}
+
+/// A record is pinned by its header, which has its length and its checksum.
+#[test]
+fn commands_and_records_keep_their_bytes() {
+    let image = image_of(&sample().leader);
+    let commands = commands().into_iter().map(|command| hex(&codec::encode(&command)));
+    let records = record_starts(&image).into_iter().map(|at| hex(&image[at..at + 16]));
+    let whole = format!("{:08x}", crc32c(&image));
+    let found: String = commands.chain(records).chain([whole]).map(|line| line + "\n").collect();
+    assert!(found == include_str!("golden.txt"), "the bytes are now:\n{found}");
+}
