@@ -56,9 +56,9 @@ pub struct DataNode {
 
 impl DataNode {
     pub fn run(self) -> Result<()> {
-        let _config: DataNodeConfig = load(&self.config)?;
+        let config: DataNodeConfig = load(&self.config)?;
         start_logging(LevelFilter::INFO)?;
-        Err(error!(Unavailable, "this build has no DataNode"))
+        ringfs_dataplane::run(config)
     }
 }
 

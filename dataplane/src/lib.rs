@@ -1,1 +1,13 @@
+//! The ringfs DataNode.
+//!
+//! Each core runs a *shard*, which owns the blocks whose ids hash to it, with their connections,
+//! buffers and ring. One more thread, the *agent*, accepts connections and talks to the NameNodes.
 
+mod agent;
+mod identity;
+mod process;
+pub mod replicas;
+mod runtime;
+mod shard;
+
+pub use process::run;

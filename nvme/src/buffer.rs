@@ -25,8 +25,9 @@ impl Chunk {
     fn new(mapped: Rc<Cell<usize>>) -> Self {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so no existing memory is affected.
-        let mapping =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), Self::MAPPING, access, MapFlags::PRIVATE) };
+        let mapping = unsafe {
+            mm::mmap_anonymous(ptr::null_mut(), Self::MAPPING, access, MapFlags::PRIVATE)
+        };
         let mapping = mapping.ok().and_then(NonNull::new).expect("memory for an I/O buffer").cast();
         mapped.set(mapped.get() + CHUNK);
         let chunk = Self { mapping, mapped };

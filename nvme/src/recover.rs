@@ -37,7 +37,8 @@ pub(crate) async fn recover(io: &Io, geometry: Geometry, seed: u64) -> Result<Ve
     let superblock = Superblock::read(io, owner).await?;
     let (indexes, chains) = read_journals(io, &superblock.roots, shards).await?;
 
-    let mut shares: HashMap<u64, Arc<()>> = chains.into_iter().map(|it| (it, Arc::new(()))).collect();
+    let mut shares: HashMap<u64, Arc<()>> =
+        chains.into_iter().map(|it| (it, Arc::new(()))).collect();
     let mut used: Vec<Range<u64>> = vec![segment_span(0)];
     let mut holdings = Vec::new();
     for index in &indexes {

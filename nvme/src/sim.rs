@@ -165,7 +165,11 @@ fn blank() -> Vec<u8> {
 }
 
 impl State {
-    fn perform(&mut self, submitted: u64, operation: Operation) -> io::Result<Option<crate::Buffer>> {
+    fn perform(
+        &mut self,
+        submitted: u64,
+        operation: Operation,
+    ) -> io::Result<Option<crate::Buffer>> {
         self.steps += 1;
         let pages = |bytes: std::ops::Range<u64>| bytes.start / PAGE..bytes.end / PAGE;
         match operation {

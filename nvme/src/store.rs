@@ -140,7 +140,8 @@ impl Store {
         loop {
             progress.work.until(|| progress.write_wanted.get() || progress.sync_wanted.get()).await;
             progress.rounds_started.update(|count| count + 1);
-            let (with_flush, with_sync) = (progress.write_wanted.take(), progress.sync_wanted.take());
+            let (with_flush, with_sync) =
+                (progress.write_wanted.take(), progress.sync_wanted.take());
             if self.volume.health().is_ok()
                 && let Err(cause) = self.round(with_flush, with_sync).await
             {

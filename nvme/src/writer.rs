@@ -42,7 +42,12 @@ pub struct Writer {
 
 impl Writer {
     /// Starts a replica. It replaces any that the block has in this store, once committed.
-    pub fn create(store: &Rc<Store>, block: BlockId, format: CellFormat, expected_len: u64) -> Self {
+    pub fn create(
+        store: &Rc<Store>,
+        block: BlockId,
+        format: CellFormat,
+        expected_len: u64,
+    ) -> Self {
         Self {
             store: store.clone(),
             block,
@@ -160,7 +165,11 @@ impl Writer {
         let more = &self.tail[tail.len() as usize..];
         let replica = Replica { block: self.block, stamp, len: self.len, state };
         let body = self.extents.part(0..self.body_len);
-        shard.put(Stored { replica, format: self.format, body, tail }, more, self.committed_body)?;
+        shard.put(
+            Stored { replica, format: self.format, body, tail },
+            more,
+            self.committed_body,
+        )?;
         (self.committed_body, self.has_new_data) = (self.body_len, false);
         self.logged = self.format.stable_len(self.len).saturating_sub(self.body_len) as usize;
         Ok(())

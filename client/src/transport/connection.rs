@@ -94,7 +94,8 @@ impl fmt::Debug for Connection {
     }
 }
 
-async fn dial(address: &str) -> io::Result<TcpStream> {
+/// Opens a socket with the options that every ringfs connection has.
+pub async fn dial(address: &str) -> io::Result<TcpStream> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     #[cfg(target_os = "linux")]

@@ -4,5 +4,5 @@ mod connection;
 mod driver;
 mod pool;
 
-pub use connection::Connection;
+pub use connection::{Connection, dial};
 pub use pool::DataNodes;

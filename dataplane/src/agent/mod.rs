@@ -1,0 +1,76 @@
+//! The DataNode's one thread that is not a shard. It greets callers, and reports to NameNodes.
+
+mod reporter;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use ringfs_core::config::DataNodeConfig;
+use ringfs_core::{Result, error};
+use ringfs_rpc::{Hello, Inbox};
+use ringfs_server::net::{self, Slot};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+
+use crate::identity::Identity;
+use crate::shard::Handle;
+
+/// Every acknowledged promise holds without this wait. It only saves unflushed bytes.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Agent {
+    pub config: DataNodeConfig,
+    /// What others dial.
+    pub address: String,
+    pub identity: Arc<Identity>,
+    pub shards: Vec<Handle>,
+}
+
+impl Agent {
+    pub async fn run(
+        self: Arc<Self>,
+        listener: TcpListener,
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let mut reporters = JoinSet::new();
+        for number in 0..self.config.namenodes.len() {
+            reporters.spawn(reporter::run(self.clone(), number));
+        }
+        tokio::select! {
+            () = stop => {}
+            never = net::accept(listener, |socket, _, slot| self.clone().greet(socket, slot)) => {
+                match never {}
+            }
+            Some(Err(cause)) = reporters.join_next() => return Err(error!(Io, "{cause}")),
+        }
+        drop(reporters);
+        let settle = |shard| Handle::ask(shard, async |replicas| replicas.settle().await);
+        let settled = try_join_all(self.shards.iter().map(settle));
+        if tokio::time::timeout(STOP_TIMEOUT, settled).await.is_err() {
+            tracing::warn!("stopping before the devices have taken all unflushed bytes");
+        }
+        Ok(())
+    }
+
+    /// Answers the handshake, and hands the socket to the shard that it names.
+    async fn greet(self: Arc<Self>, mut socket: TcpStream, slot: Slot) -> Result<()> {
+        let mut inbox = Inbox::default();
+        let (id, hello) = net::read_hello(&mut socket, &mut inbox).await?;
+        let cluster = self.identity.cluster();
+        let outcome = cluster
+            .ok_or_else(|| error!(Unavailable, "this DataNode has not joined a cluster yet"))
+            .and_then(|it| hello.admit(it, Some(self.identity.node()), self.shards.len() as u16));
+        net::write_first(&mut socket, |outbox| {
+            outbox.reply::<Hello>(id, outcome.clone());
+            Ok(())
+        })
+        .await?;
+        let (shard, socket) = (&self.shards[usize::from(outcome?.shard)], socket.into_std()?);
+        let serve = async move |shard: std::rc::Rc<crate::shard::Shard>| {
+            shard.serve(socket, inbox).await;
+            drop(slot);
+        };
+        shard.spawn(serve).await
+    }
+}

@@ -1,0 +1,75 @@
+//! The start and the stop of a DataNode.
+
+use std::sync::Arc;
+use std::thread;
+
+use ringfs_core::Result;
+use ringfs_core::config::DataNodeConfig;
+use ringfs_core::limits::MAX_SHARDS;
+use ringfs_nvme::Disk;
+use ringfs_server::folder::{At, Lock};
+use ringfs_server::net;
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use crate::agent::Agent;
+use crate::identity::Identity;
+use crate::shard::{Handle, Setup};
+
+/// Runs a DataNode. Gives `Ok` on SIGTERM or SIGINT.
+pub fn run(config: DataNodeConfig) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let _context = runtime.enter();
+    let stop = ringfs_server::stop_signal()?;
+    std::fs::create_dir_all(&config.dir).at(&config.dir)?;
+    let _lock = Lock::take(&config.dir)?;
+    let listener = net::bind(config.bind)?;
+    let identity = Arc::new(Identity::open(&config.dir)?);
+
+    let allowed = sched_getaffinity(None).map_err(std::io::Error::from)?;
+    let cpus: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).collect();
+    let cores = thread::available_parallelism()?.get().min(MAX_SHARDS.into());
+    let count = config.shards.unwrap_or(cores as u16);
+    let mut devices = recover(&config, &identity, count)?;
+    let start = |number: u16| {
+        Handle::start(Setup {
+            number,
+            count,
+            // Only with a shard on every core do pinned shards leave no core idle.
+            cpu: (cpus.len() == count.into()).then(|| cpus[usize::from(number)]),
+            memory: config.shard_memory.0 as usize,
+            identity: identity.clone(),
+            stores: devices
+                .iter_mut()
+                .map(|(disk, shards)| (disk.clone(), shards.remove(0)))
+                .collect(),
+            agent: runtime.handle().clone(),
+        })
+    };
+    let shards = (0..count).map(start).collect::<Result<Vec<_>>>()?;
+
+    let address = config.advertise.clone().unwrap_or(listener.local_addr()?.to_string());
+    tracing::info!("DataNode {} on {address}, with {count} shards", identity.node());
+    let agent = Arc::new(Agent { config, address, identity, shards });
+    runtime.block_on(agent.run(listener, stop))
+}
+
+/// Opens the devices side by side, and gives the shards of each.
+fn recover(
+    config: &DataNodeConfig,
+    identity: &Identity,
+    shards: u16,
+) -> Result<Vec<(Disk, Vec<ringfs_nvme::Shard>)>> {
+    let node = identity.node();
+    thread::scope(|scope| {
+        let threads: Vec<_> = (config.devices.iter())
+            .map(|device| {
+                scope.spawn(move || {
+                    let disk = Disk::open(&device.path, node)?;
+                    let shards = disk.recover(node, device.capacity.0, shards)?;
+                    Ok((disk, shards))
+                })
+            })
+            .collect();
+        threads.into_iter().map(|thread| thread.join().expect("recovery does not panic")).collect()
+    })
+}

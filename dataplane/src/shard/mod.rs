@@ -1,0 +1,145 @@
+//! The thread of one shard, and the handle through which the agent reaches it.
+
+mod links;
+mod serve;
+mod wire;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use ringfs_core::limits::KIB;
+use ringfs_core::{ErrorKind, NodeId, Result, error};
+use ringfs_nvme::{Disk, Effort, Pool, Ring, Store};
+use tokio::sync::oneshot;
+
+use self::links::Links;
+use self::serve::Admission;
+use self::wire::Wires;
+use crate::identity::Identity;
+use crate::replicas::Replicas;
+use crate::runtime;
+
+const TICK: Duration = Duration::from_secs(1);
+/// What an open replica may hold outside the pool.
+const WRITER_BYTES: usize = 128 * KIB;
+const MAILBOX: usize = 1024;
+
+pub struct Setup {
+    pub number: u16,
+    pub count: u16,
+    pub cpu: Option<usize>,
+    pub memory: usize,
+    pub identity: Arc<Identity>,
+    pub stores: Vec<(Disk, ringfs_nvme::Shard)>,
+    /// Resolves names and dials, which may block or need timers.
+    pub agent: tokio::runtime::Handle,
+}
+
+pub struct Shard {
+    pub replicas: Replicas,
+    node: NodeId,
+    number: u16,
+    count: u16,
+    pool: Rc<Pool>,
+    admission: Admission,
+    links: Links,
+    wires: Wires,
+}
+
+type Job = Box<dyn FnOnce(Rc<Shard>) + Send>;
+
+pub struct Handle(async_channel::Sender<Job>);
+
+impl Handle {
+    /// Starts the thread. It runs until the process ends, and its panic ends the process.
+    pub fn start(setup: Setup) -> Result<Self> {
+        let (jobs, mailbox) = async_channel::bounded::<Job>(MAILBOX);
+        let (started, outcome) = mpsc::channel();
+        let thread = std::thread::Builder::new().name(format!("shard-{}", setup.number));
+        thread.spawn(move || {
+            let cpu = setup.cpu;
+            let serve = async {
+                let shard = Shard::start(setup)?;
+                let _ = started.send(Ok(()));
+                while let Ok(job) = mailbox.recv().await {
+                    job(shard.clone());
+                }
+                std::future::pending::<Result<()>>().await
+            };
+            match catch_unwind(AssertUnwindSafe(|| runtime::block_on(cpu, serve).flatten())) {
+                Ok(failure) => drop(started.send(failure)),
+                Err(_) => std::process::abort(),
+            }
+        })?;
+        outcome.recv().expect("the thread answers, or aborts").map(|()| Self(jobs))
+    }
+
+    /// Runs `job` as a task of the shard.
+    pub async fn spawn(&self, job: impl AsyncFnOnce(Rc<Shard>) + Send + 'static) -> Result<()> {
+        let job: Job = Box::new(|shard| runtime::spawn(async move { job(shard).await }));
+        self.0.send(job).await.map_err(|_| stopped())
+    }
+
+    /// Also waits for what it gives.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        job: impl AsyncFnOnce(&Replicas) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (answer, answered) = oneshot::channel();
+        self.spawn(async move |shard| drop(answer.send(job(&shard.replicas).await))).await?;
+        answered.await.map_err(|_| stopped())
+    }
+}
+
+fn stopped() -> ringfs_core::Error {
+    error!(Unavailable, "a shard has stopped")
+}
+
+impl Shard {
+    fn start(setup: Setup) -> Result<Rc<Self>> {
+        let (ring, pool) = (Ring::new()?, Pool::new(setup.memory));
+        let open = |(disk, shard): (Disk, _)| Store::new(shard, disk.attach(&ring), pool.clone());
+        let stores: Vec<Rc<Store>> = setup.stores.into_iter().map(open).collect();
+        runtime::spawn(runtime::drive(ring));
+        for store in &stores {
+            runtime::spawn(maintain(store.clone()));
+            let store = store.clone();
+            runtime::spawn(async move { store.run().await });
+        }
+        let shard = Rc::new(Self {
+            replicas: Replicas::new(stores, setup.memory / WRITER_BYTES),
+            node: setup.identity.node(),
+            number: setup.number,
+            count: setup.count,
+            pool,
+            admission: Admission::default(),
+            links: Links::new(setup.identity, setup.agent),
+            wires: Wires::default(),
+        });
+        runtime::spawn(every_tick(shard.clone(), async |shard| shard.replicas.tick().await));
+        runtime::spawn(every_tick(shard.clone(), async |shard| {
+            shard.wires.tick();
+            shard.pool.trim();
+        }));
+        Ok(shard)
+    }
+}
+
+async fn every_tick(shard: Rc<Shard>, work: impl AsyncFn(&Shard)) {
+    loop {
+        runtime::sleep(TICK).await;
+        work(&shard).await;
+    }
+}
+
+async fn maintain(store: Rc<Store>) {
+    while store.volume().health().is_ok() {
+        runtime::sleep(TICK).await;
+        match store.maintain(Effort::Routine).await {
+            Err(cause) if cause.kind != ErrorKind::NoSpace => tracing::warn!("{cause}"),
+            _ => {}
+        }
+    }
+}

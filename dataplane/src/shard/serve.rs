@@ -1,0 +1,188 @@
+//! Serves the native protocol on one connection. Each call is a task of its own.
+
+use std::cell::{Cell, RefCell};
+use std::net::TcpStream;
+use std::rc::Rc;
+
+use ringfs_core::limits::{KIB, MAX_PACKET_BYTES, MAX_REPLICATION, MIB};
+use ringfs_core::{BlockId, Result, codec, ensure, error};
+use ringfs_nvme::{Buffer, PAGE, Pool, Writer};
+use ringfs_rpc::data::{BlockCrc, Fence, Read, Seal, VisibleLength, Write};
+use ringfs_rpc::{Call, Header, Inbox, Kind};
+
+use super::Shard;
+use super::wire::Wire;
+use crate::replicas::Replicas;
+use crate::runtime;
+
+/// What one connection may have under way, with its unsent replies.
+const CONNECTION_BYTES: usize = 8 * MIB;
+/// The least that a call counts for.
+const CALL_BYTES: usize = 8 * KIB;
+/// The ticks for which a caller may stall within a frame, or leave its replies unread.
+const PATIENCE: u32 = 60;
+const MOST_BULK: usize = Pool::MAX_BYTES - 2 * PAGE as usize;
+
+/// The calls under way: writes by the length of the rest of their chain, and then all others.
+///
+/// A class with none may always start one. A write waits only for writes with shorter chains, so
+/// nodes that forward to each other with full pools cannot deadlock.
+#[derive(Default)]
+pub struct Admission(RefCell<[usize; OTHERS + 1]>);
+
+const OTHERS: usize = MAX_REPLICATION as usize;
+
+struct Caller {
+    shard: Rc<Shard>,
+    wire: Rc<Wire>,
+    under_way: Cell<usize>,
+}
+
+/// One admitted call.
+struct Turn {
+    caller: Rc<Caller>,
+    class: usize,
+    bytes: usize,
+}
+
+enum Request {
+    Write(Write),
+    Read(Read),
+    VisibleLength(VisibleLength),
+    BlockCrc(BlockCrc),
+    Fence(Fence),
+    Seal(Seal),
+}
+
+impl Shard {
+    /// Serves a connection whose handshake is done, until it closes or breaks the protocol.
+    pub async fn serve(self: Rc<Self>, socket: TcpStream, mut inbox: Inbox) {
+        let wire = self.wires.open(socket, PATIENCE);
+        let caller = Rc::new(Caller { shard: self, wire, under_way: Cell::new(0) });
+        let Err(cause) = caller.serve(&mut inbox).await;
+        tracing::debug!("closed a connection: {cause}");
+        caller.wire.close();
+    }
+}
+
+impl Request {
+    fn decode(header: &Header, body: &[u8]) -> Result<Self> {
+        ensure!(header.kind == Kind::Request, Protocol, "the caller sent a reply");
+        let most_bulk = if header.opcode == Write::OPCODE { MOST_BULK } else { 0 };
+        ensure!(header.bulk_len <= most_bulk, Protocol, "a call has too much bulk");
+        match header.opcode {
+            Write::OPCODE => codec::decode(body).map(Self::Write),
+            Read::OPCODE => codec::decode(body).map(Self::Read),
+            VisibleLength::OPCODE => codec::decode(body).map(Self::VisibleLength),
+            BlockCrc::OPCODE => codec::decode(body).map(Self::BlockCrc),
+            Fence::OPCODE => codec::decode(body).map(Self::Fence),
+            Seal::OPCODE => codec::decode(body).map(Self::Seal),
+            other => Err(error!(Protocol, "a DataNode has no call {other:#06x}")),
+        }
+    }
+}
+
+impl Caller {
+    async fn serve(self: &Rc<Self>, inbox: &mut Inbox) -> Result<std::convert::Infallible> {
+        loop {
+            let Some((header, body)) = inbox.frame()? else {
+                self.wire.receive(inbox).await?;
+                continue;
+            };
+            let id = header.id;
+            match Request::decode(&header, body)? {
+                Request::Write(call) => {
+                    let turn = self.admit(call.downstream.len(), header.bulk_len).await?;
+                    let mut cells = self.buffer_for(&call, header.bulk_len);
+                    self.wire.receive_bulk(inbox, cells.fill()).await?;
+                    runtime::spawn(turn.write(id, call, cells));
+                }
+                Request::Read(call) => {
+                    let turn = self.admit(OTHERS, call.len.min(MAX_PACKET_BYTES) as usize).await?;
+                    runtime::spawn(turn.read(id, call));
+                }
+                Request::VisibleLength(call) => {
+                    self.start(id, call.block, call, Replicas::visible_length).await?;
+                }
+                Request::BlockCrc(call) => {
+                    self.start(id, call.block, call, Replicas::block_crc).await?;
+                }
+                Request::Fence(call) => self.start(id, call.block, call, Replicas::fence).await?,
+                Request::Seal(call) => self.start(id, call.block, call, Replicas::seal).await?,
+            }
+        }
+    }
+
+    /// Waits until this connection and the shard have room for a call.
+    async fn admit(self: &Rc<Self>, class: usize, bytes: usize) -> Result<Turn> {
+        let (wire, pool, counts) = (&self.wire, &self.shard.pool, &self.shard.admission.0);
+        let (class, bytes) = (class.min(OTHERS), bytes.max(CALL_BYTES));
+        let has_room = || self.under_way.get() + wire.backlog() < CONNECTION_BYTES;
+        wire.drained.until(|| has_room() || wire.is_closed()).await;
+        // A finished read holds its buffer until it is sent, so its class alone proves nothing.
+        let is_first = || counts.borrow()[class] == 0 && (class < OTHERS || wire.backlog() == 0);
+        pool.relief.until(|| pool.has_room() || is_first()).await;
+        ensure!(!wire.is_closed(), Unavailable, "the connection is closed");
+        counts.borrow_mut()[class] += 1;
+        self.under_way.update(|sum| sum + bytes);
+        Ok(Turn { caller: self.clone(), class, bytes })
+    }
+
+    /// Places the cells so that they can go to the device as they lie.
+    fn buffer_for(&self, call: &Write, len: usize) -> Buffer {
+        let is_sane = call.format.check().is_ok() && call.offset <= u32::MAX.into();
+        let headroom = if is_sane { Writer::headroom(call.format, call.offset) } else { 0 };
+        self.shard.pool.take(headroom + len).slice(headroom..headroom + len)
+    }
+
+    /// Starts a call that has no bulk in either direction.
+    async fn start<C: Call + 'static>(
+        self: &Rc<Self>,
+        id: u32,
+        block: BlockId,
+        call: C,
+        serve: impl AsyncFnOnce(&Replicas, C) -> Result<C::Reply> + 'static,
+    ) -> Result<()> {
+        let turn = self.admit(OTHERS, 0).await?;
+        runtime::spawn(async move {
+            let outcome = async { serve(turn.replicas(block)?, call).await }.await;
+            turn.caller.wire.send(|outbox| outbox.reply::<C>(id, outcome));
+        });
+        Ok(())
+    }
+}
+
+impl Turn {
+    fn replicas(&self, block: BlockId) -> Result<&Replicas> {
+        let Shard { replicas, number, count, .. } = &*self.caller.shard;
+        ensure!(block.shard(*count) == *number, WrongPeer, "block {block} has another shard");
+        Ok(replicas)
+    }
+
+    async fn read(self, id: u32, call: Read) {
+        let outcome = async { self.replicas(call.block)?.read(call).await }.await;
+        self.caller.wire.send(|outbox| match outcome {
+            Ok((reply, cells)) => outbox.reply_with_bulk::<Read>(id, &reply, Some(cells)),
+            Err(error) => outbox.fail(Read::OPCODE, id, &error),
+        });
+    }
+
+    async fn write(self, id: u32, call: Write, cells: Buffer) {
+        let shard = &self.caller.shard;
+        let forward = async |cells: &Buffer| shard.links.forward(&shard.wires, &call, cells).await;
+        let outcome = async { self.replicas(call.block)?.write(&call, cells, forward).await }.await;
+        let outcome = outcome.map_err(|error| error.blame(shard.node));
+        self.caller.wire.send(|outbox| outbox.reply::<Write>(id, outcome));
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let Caller { shard, under_way, .. } = &*self.caller;
+        under_way.update(|sum| sum - self.bytes);
+        shard.admission.0.borrow_mut()[self.class] -= 1;
+        if shard.admission.0.borrow()[self.class] == 0 {
+            shard.pool.relief.raise();
+        }
+    }
+}

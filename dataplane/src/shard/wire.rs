@@ -1,0 +1,158 @@
+//! A socket on a shard. Every byte that a shard sends or receives passes through here.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, IoSlice, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::rc::{Rc, Weak};
+
+use ringfs_core::{Result, ensure};
+use ringfs_nvme::{Buffer, Signal};
+use ringfs_rpc::{Inbox, Outbox};
+
+use crate::runtime::{self, Watched};
+
+const SLICES_PER_WRITE: usize = 256;
+
+pub struct Wire {
+    socket: Watched<TcpStream>,
+    outbox: RefCell<Outbox<Buffer>>,
+    queued: Signal,
+    /// Raised when bytes have left, and when the wire closes.
+    pub drained: Signal,
+    closed: Cell<bool>,
+    /// The things that the peer owes us: the rest of a frame, or replies.
+    pub owed: Cell<usize>,
+    /// The ticks for which the peer has owed something and done nothing, and their limit.
+    stalled: Cell<u32>,
+    patience: u32,
+}
+
+/// The wires of a shard, so that one timer serves them all.
+#[derive(Default)]
+pub struct Wires(RefCell<Vec<Weak<Wire>>>);
+
+impl Wires {
+    /// Starts sending on a non-blocking socket. It closes after `patience` ticks of a stall.
+    pub fn open(&self, socket: TcpStream, patience: u32) -> Rc<Wire> {
+        let (outbox, queued, drained, closed, owed, stalled) = Default::default();
+        let socket = Watched::new(socket);
+        let wire =
+            Rc::new(Wire { socket, outbox, queued, drained, closed, owed, stalled, patience });
+        self.0.borrow_mut().push(Rc::downgrade(&wire));
+        let sender = wire.clone();
+        runtime::spawn(async move {
+            let _ = sender.transmit().await;
+            sender.close();
+        });
+        wire
+    }
+
+    pub fn tick(&self) {
+        self.0.borrow_mut().retain(|wire| wire.upgrade().inspect(|wire| wire.tick()).is_some());
+    }
+}
+
+impl Wire {
+    pub fn is_closed(&self) -> bool {
+        self.closed.get()
+    }
+
+    /// Ends every wait on the socket, and drops what was not sent.
+    pub fn close(&self) {
+        self.closed.set(true);
+        let _ = self.socket.get().shutdown(Shutdown::Both);
+        self.outbox.take();
+        self.queued.raise();
+        self.drained.raise();
+    }
+
+    /// Queues frames. All that are queued before the shard next waits leave together.
+    pub fn send(&self, queue: impl FnOnce(&mut Outbox<Buffer>)) {
+        if !self.is_closed() {
+            queue(&mut self.outbox.borrow_mut());
+            self.queued.raise();
+        }
+    }
+
+    /// The bytes that wait to leave.
+    pub fn backlog(&self) -> usize {
+        self.outbox.borrow().len()
+    }
+
+    /// Waits for more bytes.
+    pub async fn receive(&self, inbox: &mut Inbox) -> Result<()> {
+        self.socket.readable().await?;
+        let count = self.read(inbox.space())?;
+        inbox.filled(count);
+        Ok(())
+    }
+
+    /// Fills `bulk` with the bytes that follow the frame that `inbox` has just given.
+    pub async fn receive_bulk(&self, inbox: &mut Inbox, bulk: &mut [u8]) -> Result<()> {
+        let early = inbox.take_bulk(bulk.len());
+        let mut filled = early.len();
+        bulk[..filled].copy_from_slice(early);
+        self.owed.update(|owed| owed + 1);
+        while filled < bulk.len() {
+            filled += self.read(&mut bulk[filled..])?;
+            if filled < bulk.len() {
+                self.socket.readable().await?;
+            }
+        }
+        self.owed.update(|owed| owed - 1);
+        Ok(())
+    }
+
+    /// Gives 0 if nothing has arrived.
+    fn read(&self, space: &mut [u8]) -> Result<usize> {
+        let Some(count) = unless_blocked(self.socket.get().read(space))? else { return Ok(0) };
+        ensure!(count > 0 && !self.is_closed(), Unavailable, "the connection is closed");
+        self.stalled.set(0);
+        Ok(count)
+    }
+
+    async fn transmit(&self) -> io::Result<()> {
+        while !self.is_closed() {
+            if self.backlog() == 0 {
+                self.queued.until(|| self.backlog() > 0 || self.is_closed()).await;
+            } else if !self.write()? {
+                self.socket.writable().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives whether the socket took all that it was offered.
+    fn write(&self) -> io::Result<bool> {
+        let mut outbox = self.outbox.borrow_mut();
+        let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
+        let slices = outbox.gather(&mut slices);
+        let offered: usize = slices.iter().map(|slice| slice.len()).sum();
+        let Some(count) = unless_blocked(self.socket.get().write_vectored(slices))? else {
+            return Ok(false);
+        };
+        outbox.advance(count);
+        // The kernel takes bytes for a dead peer too, so this is no sign of one that owes replies.
+        if self.owed.get() == 0 {
+            self.stalled.set(0);
+        }
+        self.drained.raise();
+        Ok(count == offered)
+    }
+
+    fn tick(&self) {
+        let is_waiting = self.owed.get() > 0 || self.backlog() > 0;
+        self.stalled.set(if is_waiting { self.stalled.get() + 1 } else { 0 });
+        if self.stalled.get() > self.patience {
+            self.close();
+        }
+    }
+}
+
+fn unless_blocked(outcome: io::Result<usize>) -> io::Result<Option<usize>> {
+    use io::ErrorKind::{Interrupted, WouldBlock};
+    match outcome {
+        Err(cause) if matches!(cause.kind(), WouldBlock | Interrupted) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
