@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use ringfs_core::config::{DataNodeConfig, NameNodeConfig, to_toml};
 use ringfs_core::{ClusterId, Result, ensure, error};
+use ringfs_server::folder::{At, replace};
 use socket2::{Domain, Socket, Type};
 
 use super::{Node, Options, process};
@@ -94,7 +95,7 @@ impl Layout {
         );
         layout.reserve_ports(options.port, namenodes, datanodes)?;
         if is_new {
-            write_durably(&creating, &ClusterId(fastrand::u64(..)).to_string())?;
+            replace(&creating, ClusterId(fastrand::u64(..)).to_string().as_bytes())?;
         }
         layout.configure_namenodes()?;
         if creating.exists() {
@@ -130,7 +131,7 @@ impl Layout {
         let number = |entry: fs::DirEntry| -> Option<u8> {
             entry.file_name().to_str()?.strip_prefix(&prefix)?.parse().ok()
         };
-        let entries = fs::read_dir(&self.root).context(self.root.display())?;
+        let entries = fs::read_dir(&self.root).at(&self.root)?;
         Ok(entries.flatten().filter_map(number).max().map_or(0, usize::from))
     }
 
@@ -171,15 +172,15 @@ impl Layout {
     }
 
     fn create_cluster(&self, binary: &Path, creating: &Path) -> Result<()> {
-        let text = fs::read_to_string(creating).context(creating.display())?;
-        let cluster = parse_cluster_id(&text).context(creating.display())?;
+        let text = fs::read_to_string(creating).at(creating)?;
+        let cluster = parse_cluster_id(&text).at(creating)?;
         for (&node, _) in self.ports.range(..Node::Data(0)) {
             let config = self.config_path(node);
             if !ringfs_control::is_initialized(&load(&config)?) {
                 process::init(binary, node, &config, cluster)?;
             }
         }
-        fs::remove_file(creating).and_then(|()| self.lock.sync_all()).context(creating.display())
+        fs::remove_file(creating).and_then(|()| self.lock.sync_all()).at(creating)
     }
 
     /// A node's configuration, with its paths as written, so that the folder can be moved.
@@ -197,8 +198,8 @@ impl Layout {
             return Ok(());
         }
         let dir = self.dir(node);
-        fs::create_dir_all(&dir).and_then(|()| self.lock.sync_all()).context(dir.display())?;
-        write_durably(&self.config_path(node), &to_toml(&config)?)
+        fs::create_dir_all(&dir).and_then(|()| self.lock.sync_all()).at(&dir)?;
+        replace(&self.config_path(node), to_toml(&config)?.as_bytes())
     }
 }
 
@@ -222,16 +223,4 @@ fn lock(root: &Path) -> Result<File> {
         )),
         Err(TryLockError::Error(cause)) => Err(cause).context(root),
     }
-}
-
-fn write_durably(path: &Path, text: &str) -> Result<()> {
-    let write = || {
-        let draft = path.with_extension("new");
-        let mut file = File::create(&draft)?;
-        file.write_all(text.as_bytes())?;
-        file.sync_all()?;
-        fs::rename(draft, path)?;
-        File::open(path.with_file_name("."))?.sync_all()
-    };
-    write().context(path.display())
 }

@@ -68,7 +68,7 @@ fn a_bad_frame_closes_its_connection_and_nothing_else() {
             ("a wrong checksum", changed(HEADER_BYTES)),
             ("a wrong version", changed(8)),
             ("a wrong kind", changed(9)),
-            ("a body that is no message", frame(opcode, &[0xff; 200], 200, 0)),
+            ("a body that is no message", frame(opcode, &[0x80; 3], 3, 0)),
             ("an oversized body", frame(opcode, &[], MAX_BODY_BYTES + 1, 0)),
             ("oversized bulk", frame(opcode, &[], 0, MAX_BULK_BYTES + 1)),
         ];
@@ -153,7 +153,7 @@ fn a_busy_port_is_named_with_its_cure() {
     assert!(run(&mut ringfs(dir, &init), b"").status.success());
     for node in [&init[..3], &["datanode", "--config", "data.toml"]] {
         let message = fails(ringfs(dir, node).env("RINGFS_LOG", "warn"));
-        assert!(message.contains(&port) && message.contains("bind"), "{message}");
+        assert!(message.contains(&port) && message.contains("another port"), "{message}");
     }
 }
 
