@@ -13,10 +13,8 @@ pub struct Scratch(TempDir);
 impl Scratch {
     pub fn new(parent: &Path) -> Result<Self> {
         let made = tempfile::Builder::new().prefix("dfsperf-").tempdir_in(parent);
-        made.map(Self).map_err(|cause| {
-            let (parent, cause) = (parent.display(), cause.kind());
-            error!(Io, "cannot make a folder in {parent}: {cause}; choose another --dir")
-        })
+        made.map(Self)
+            .map_err(|cause| error!(Io, "cannot make a folder: {cause}; choose another --dir"))
     }
 
     pub fn path(&self) -> &Path {
