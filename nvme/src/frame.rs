@@ -93,7 +93,7 @@ mod tests {
         let bytes = frame.encode(3, &Pool::new(0));
         let words: Vec<u8> = (1..=4u64).flat_map(u64::to_le_bytes).collect();
         let rest = b"\x09\0\0\0\x83\x92\x06\xe3\0\0\0\0\0\0\0\x00123456789\0";
-        assert_eq!(bytes[..62], [&b"CRCC"[..], &words, rest].concat());
+        assert_eq!(bytes[..62], [&b"\xf1\xb2\x0d\x6a"[..], &words, rest].concat());
         let found = Found::parse(&bytes, 1).unwrap();
         assert_eq!((found.sequence, found.synced, found.next_segment, found.len), (2, 3, 4, 4096));
         assert!(found.tails_intact && Found::parse(&bytes, 2).is_none());

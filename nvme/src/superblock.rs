@@ -126,7 +126,7 @@ mod tests {
         let superblock = Superblock { owner: NodeId(1), generation: 2, roots };
         let words = (1..=6u64).flat_map(u64::to_le_bytes);
         let golden: Vec<u8> =
-            b"ringfs storeCRCC\x01\0\x01\0".iter().copied().chain(words).collect();
+            b"ringfs store\x3b\x86\xd0\xaf\x01\0\x01\0".iter().copied().chain(words).collect();
         assert_eq!(superblock.encode(), golden);
         assert_eq!(Superblock::decode(&golden), Ok(Some(superblock)));
     }

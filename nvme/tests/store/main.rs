@@ -1,0 +1,6 @@
+//! Tests of the block store through its public interface.
+
+mod crashes;
+mod disks;
+mod rig;
+mod space;
