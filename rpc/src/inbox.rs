@@ -65,6 +65,11 @@ impl Inbox {
         &self.bytes[from..self.start]
     }
 
+    /// Shows the bytes that are not consumed, to a protocol that has other frames.
+    pub fn pending(&self) -> &[u8] {
+        &self.bytes[self.start..self.end]
+    }
+
     /// The bytes that have arrived and are not consumed.
     pub fn buffered(&self) -> usize {
         self.end - self.start

@@ -1,0 +1,16 @@
+//! The serving side of Hadoop's IPC, version 9.
+//!
+//! A connection opens with a seven-byte preamble. Frames follow, each a big-endian length and then
+//! messages that have their own varint lengths. The first frames settle SASL and name the user; the
+//! rest are calls, whose replies may leave in any order.
+
+pub mod headers;
+mod reply;
+mod server;
+
+pub use reply::CallId;
+pub use server::{Call, Server};
+
+/// The first bytes of a connection.
+pub const MAGIC: &[u8; 4] = b"hrpc";
+pub const VERSION: u8 = 9;

@@ -1,0 +1,10 @@
+//! Hadoop's wire formats as codecs, and their mapping to our types. Nothing here has a socket, or
+//! decides anything about files.
+
+pub mod common;
+pub mod exception;
+pub mod ipc;
+pub mod schema;
+
+pub use exception::Exception;
+pub use prost::Message;
