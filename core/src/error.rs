@@ -51,6 +51,12 @@ pub enum ErrorKind {
     Protocol,
     /// A device or a local file failed.
     Io,
+    /// An operator has made the namespace read-only.
+    SafeMode,
+    /// A name that a Hadoop client wants to make is past the limit.
+    NameTooLong,
+    /// One of HDFS's rules forbids the call, and Hadoop's clients know no finer kind for it.
+    Refused,
 }
 
 /// Whom an error points at.
