@@ -14,8 +14,9 @@ use parking_lot::Mutex;
 use ringfs_core::config::NameNodeConfig;
 use ringfs_core::limits::MIB;
 use ringfs_core::{Result, error};
+use ringfs_server::folder::{At, rename};
 
-use crate::disk::{self, At, archived};
+use crate::disk::{self, archived};
 use crate::log::{EntryId, Members};
 use crate::state::{Snapshot, State};
 
@@ -146,7 +147,7 @@ impl Checkpoints {
         if self.current().is_some_and(|current| current.progress.last > progress.last) {
             return Ok(());
         }
-        disk::rename(&draft.path, &self.path())?;
+        rename(&draft.path, &self.path())?;
         self.select(progress)
     }
 

@@ -1,38 +1,14 @@
 //! Small pieces that the stored formats share.
 
-use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
 
 use ringfs_core::codec::{self, Message};
 use ringfs_core::crc::crc32c;
 use ringfs_core::limits::MIB;
-use ringfs_core::{Error, Result, ensure, error};
+use ringfs_core::{Result, ensure, error};
 
 /// The bytes that [`push`] puts before a message.
 pub const LENGTH_BYTES: usize = 4;
-
-/// Names the file in an I/O error.
-pub trait At<T> {
-    fn at(self, path: &Path) -> Result<T>;
-}
-
-impl<T, E: Into<Error>> At<T> for Result<T, E> {
-    fn at(self, path: &Path) -> Result<T> {
-        self.map_err(|cause| cause.into().context(path.display()))
-    }
-}
-
-/// Makes the names in a folder durable.
-pub fn sync_dir(dir: &Path) -> Result<()> {
-    File::open(dir).and_then(|dir| dir.sync_all()).at(dir)
-}
-
-/// Renames within one folder, durably.
-pub fn rename(from: &Path, to: &Path) -> Result<()> {
-    std::fs::rename(from, to).at(to)?;
-    sync_dir(to.parent().expect("the path lies in a folder"))
-}
 
 /// Runs file work away from the thread that serves calls.
 pub async fn blocking<T: Send + 'static>(

@@ -7,14 +7,15 @@
 //! DIR/raft/log/000000000000.segment
 //! ```
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ringfs_core::config::NameNodeConfig;
 use ringfs_core::{ClusterId, Result, ensure, error};
+use ringfs_server::folder::{At, Lock, rename, sync_dir};
 
-use crate::disk::{self, At, archived};
+use crate::disk::{self, archived};
 use crate::log::{Entry, EntryId, Log, Members, Payload, Record};
 use crate::state::Genesis;
 
@@ -22,7 +23,6 @@ const MAGIC: &[u8; 8] = b"RNGFNAM1";
 const DATA: &str = "raft";
 const IDENTITY: &str = "identity";
 const LOG: &str = "log";
-const PID: &str = "pid";
 
 archived! {
     /// What `init` fixes for the life of a folder.
@@ -56,7 +56,7 @@ pub fn init(config: &NameNodeConfig, cluster: ClusterId) -> Result<()> {
     let (member, members) = position(config)?;
     let dir = &config.dir;
     fs::create_dir_all(dir).at(dir)?;
-    let _lock = lock(dir)?;
+    let _lock = Lock::take(dir)?;
     ensure!(
         !is_initialized(config),
         AlreadyExists,
@@ -81,9 +81,9 @@ pub fn init(config: &NameNodeConfig, cluster: ClusterId) -> Result<()> {
     let path = draft.join(IDENTITY);
     let mut file = File::create(&path).at(&path)?;
     file.write_all(&header).and_then(|()| file.sync_all()).at(&path)?;
-    disk::sync_dir(&draft)?;
-    disk::rename(&draft, &dir.join(DATA))?;
-    disk::sync_dir(&dir.join(".."))
+    sync_dir(&draft)?;
+    rename(&draft, &dir.join(DATA))?;
+    sync_dir(&dir.join(".."))
 }
 
 /// The configured member's number, and the number of members.
@@ -102,28 +102,11 @@ fn position(config: &NameNodeConfig) -> Result<(u64, u64)> {
     Ok((at as u64 + 1, members.len() as u64))
 }
 
-fn lock(dir: &Path) -> Result<File> {
-    let handle = File::open(dir).at(dir)?;
-    match handle.try_lock() {
-        Ok(()) => Ok(handle),
-        Err(TryLockError::Error(cause)) => Err(cause).at(dir),
-        Err(TryLockError::WouldBlock) => {
-            let pid = fs::read_to_string(dir.join(PID)).ok();
-            let pid = pid.map_or(String::new(), |pid| format!(" (pid {})", pid.trim()));
-            Err(error!(
-                Busy,
-                "{} is in use by another process{pid}; stop it, or choose another dir",
-                dir.display()
-            ))
-        }
-    }
-}
-
 /// An initialized folder, which no other process can open while this value lives.
 pub struct Folder {
     pub identity: Identity,
     dir: PathBuf,
-    _lock: File,
+    _lock: Lock,
 }
 
 impl Folder {
@@ -136,7 +119,7 @@ impl Folder {
              `ringfs namenode --config FILE --init`",
             dir.display()
         );
-        let _lock = lock(&dir)?;
+        let _lock = Lock::take(&dir)?;
         let path = dir.join(DATA).join(IDENTITY);
         let identity: Identity =
             disk::read_header(MAGIC, File::open(&path).at(&path)?).at(&path)?;
@@ -150,11 +133,6 @@ impl Folder {
             identity.member,
             identity.members
         );
-        // A full disk must not prevent a start, since deletes may be its cure.
-        let path = dir.join(PID);
-        if let Err(cause) = fs::write(&path, format!("{}\n", std::process::id())).at(&path) {
-            tracing::warn!("cannot write {cause}");
-        }
         Ok(Self { identity, dir, _lock })
     }
 
@@ -165,12 +143,5 @@ impl Folder {
 
     pub fn log_dir(&self) -> PathBuf {
         self.data_dir().join(LOG)
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        // The lock, not this file, decides who has the folder.
-        let _ = fs::remove_file(self.dir.join(PID));
     }
 }

@@ -5,8 +5,8 @@ use std::thread;
 
 use ringfs_core::config::NameNodeConfig;
 use ringfs_core::{Error, ErrorKind, Result, ensure};
+use ringfs_server::{net, stop_signal};
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::checkpoint::Checkpoints;
 use crate::folder::Folder;
@@ -18,16 +18,11 @@ use crate::state::State;
 /// Runs a NameNode on this thread. Gives `Ok` on SIGTERM or SIGINT.
 pub fn run(config: NameNodeConfig) -> Result<()> {
     let runtime = runtime()?;
-    let (mut terminate, mut interrupt) = {
+    let stop = {
         let _context = runtime.enter();
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
+        stop_signal()?
     };
-    serve(runtime, &config, async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
+    serve(runtime, &config, stop)
 }
 
 /// Runs a NameNode on this thread until `stop` is ready, and leaves signals alone.
@@ -41,7 +36,7 @@ fn runtime() -> Result<Runtime> {
 
 fn serve(runtime: Runtime, config: &NameNodeConfig, stop: impl Future<Output = ()>) -> Result<()> {
     let folder = Folder::open(config)?;
-    let listener = runtime.block_on(async { server::bind(config.bind) })?;
+    let listener = runtime.block_on(async { net::bind(config.bind) })?;
     let address = config.advertise.clone().unwrap_or(listener.local_addr()?.to_string());
     let addresses = if config.members.is_empty() { vec![address] } else { config.members.clone() };
     let parts = load(config, &folder).map_err(add_cure)?;

@@ -20,6 +20,7 @@ use std::thread::{self, JoinHandle};
 
 use parking_lot::{Condvar, Mutex};
 use ringfs_core::{Error, Result, error};
+use ringfs_server::folder::At;
 use tokio::sync::oneshot;
 
 use self::index::{Found, Index};
@@ -30,7 +31,7 @@ use self::recovery::Recovered;
 use self::segment::Segments;
 use self::spares::Ring;
 use self::writer::Writer;
-use crate::disk::{self, At};
+use crate::disk;
 
 type Callback = Box<dyn FnOnce(Result<()>) + Send>;
 

@@ -9,12 +9,13 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 
 use ringfs_core::{Error, Result, codec, error};
+use ringfs_server::folder::{At, sync_dir};
 
 use super::index::Index;
 use super::record::Record;
 use super::segment::{HEADER_BYTES, PAGE_BYTES, Place, SEGMENT_BYTES, Segments};
 use super::spares::Ring;
-use crate::disk::{self, At};
+use crate::disk;
 
 pub struct Recovered {
     pub index: Index,
@@ -64,7 +65,7 @@ pub fn recover(segments: &Segments) -> Result<Recovered> {
     for segment in first.max(active.saturating_sub(1))..=active {
         segments.open(segment)?.sync_data().at(&segments.path(segment))?;
     }
-    disk::sync_dir(&segments.dir)?;
+    sync_dir(&segments.dir)?;
     Ok(Recovered { index, ring: Ring::new(first, active, last), offset })
 }
 

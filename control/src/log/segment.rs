@@ -23,9 +23,9 @@ use std::path::PathBuf;
 use ringfs_core::crc::crc32c;
 use ringfs_core::limits::{KIB, MIB};
 use ringfs_core::{Result, codec, ensure, error};
+use ringfs_server::folder::{At, rename};
 
 use super::record::{Entry, MAX_ENTRY_BYTES, Record};
-use crate::disk::{self, At};
 
 pub const SEGMENT_BYTES: usize = 4 * MIB;
 pub const PAGE_BYTES: usize = 4 * KIB;
@@ -87,7 +87,7 @@ impl Segments {
             let _ = fs::remove_file(&draft);
         }
         filled.at(&self.dir)?;
-        disk::rename(&draft, &self.path(segment))
+        rename(&draft, &self.path(segment))
     }
 
     pub fn open(&self, segment: u64) -> Result<File> {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use parking_lot::MutexGuard;
 use ringfs_core::{Error, Result};
+use ringfs_server::folder::{At, rename, sync_dir};
 
 use super::Shared;
-use crate::disk::{self, At};
 
 /// Spares are created up to this many. On a full disk, they are the reserve for deletes.
 pub const MIN_SPARES: u64 = 4;
@@ -53,8 +53,8 @@ pub fn run(shared: &Shared) {
         let outcome = MutexGuard::unlocked(&mut inner, || -> Result<()> {
             let old = segments.path(oldest);
             match (retire, extend) {
-                (true, true) => disk::rename(&old, &segments.path(next)),
-                (true, false) => fs::remove_file(&old).at(&old).and(disk::sync_dir(&segments.dir)),
+                (true, true) => rename(&old, &segments.path(next)),
+                (true, false) => fs::remove_file(&old).at(&old).and(sync_dir(&segments.dir)),
                 (false, _) => segments.create(next),
             }
         });

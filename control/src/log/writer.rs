@@ -6,11 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use ringfs_core::{Result, ensure};
+use ringfs_server::folder::At;
 
 use super::Shared;
 use super::record::{EntryId, Marks, Record};
 use super::segment::{HEADER_BYTES, PAGE_BYTES, Place, SEGMENT_BYTES};
-use crate::disk::{self, At, LENGTH_BYTES};
+use crate::disk::{self, LENGTH_BYTES};
 
 /// After this long without a record, the last write gets a successor. See `recovery`.
 const IDLE: Duration = Duration::from_millis(100);
