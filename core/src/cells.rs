@@ -16,12 +16,30 @@ use crate::limits::{MAX_CHUNK_BYTES, MIN_CHUNK_BYTES};
 use crate::{BlockId, Result, crc, ensure};
 
 const CELL_TARGET_BYTES: u32 = 4096;
-const CRC_BYTES: usize = 4;
+pub const CRC_BYTES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub enum CrcKind {
     Crc32c,
     Crc32,
+}
+
+impl CrcKind {
+    #[inline]
+    pub fn sum(self, bytes: &[u8]) -> u32 {
+        match self {
+            Self::Crc32c => crc::crc32c(bytes),
+            Self::Crc32 => crc::crc32(bytes),
+        }
+    }
+
+    /// The CRC of some bytes whose CRC is `sum`, followed by `bytes`.
+    pub fn append(self, sum: u32, bytes: &[u8]) -> u32 {
+        match self {
+            Self::Crc32c => crc::crc32c_append(sum, bytes),
+            Self::Crc32 => crc::crc32_append(sum, bytes),
+        }
+    }
 }
 
 /// The checksum parameters that a block's first writer chose.
@@ -137,12 +155,31 @@ impl CellFormat {
 
     /// The pieces of data in `range`, which counts from the start of `cells`' data.
     pub fn data(self, cells: &[u8], range: Range<usize>) -> impl Iterator<Item = &[u8]> {
+        self.places(range).map(|place| &cells[place])
+    }
+
+    /// Where those pieces lie in the cells.
+    pub fn places(self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let (full, stride) = (self.cell_data() as usize, self.cell_bytes());
         (range.start / full..range.end.div_ceil(full)).map(move |cell| {
             let from = range.start.saturating_sub(cell * full);
             let to = (range.end - cell * full).min(full);
-            &cells[cell * stride..][from..to]
+            cell * stride + from..cell * stride + to
         })
+    }
+
+    /// The CRCs of the chunks in `cells`, as their writer computed them.
+    pub fn sums(self, block: BlockId, offset: u64, cells: &[u8]) -> impl Iterator<Item = u32> {
+        let mut summer = Summer::new(self, block, offset);
+        (cells.chunks(self.cell_bytes()))
+            .flat_map(move |cell| cell[self.data_in(cell.len())..].as_chunks().0)
+            .map(move |stored| u32::from_le_bytes(*stored) ^ summer.next_mask())
+    }
+
+    /// Turns the CRCs of consecutive chunks into what a cell holds. The first starts at `position`.
+    pub fn masker(self, block: BlockId, position: u64) -> impl FnMut(u32) -> [u8; CRC_BYTES] {
+        let mut summer = Summer::new(self, block, position);
+        move |sum| (sum ^ summer.next_mask()).to_le_bytes()
     }
 
     /// Copies the data that starts `skip` bytes into `cells`, and fills `out`.
@@ -154,7 +191,8 @@ impl CellFormat {
         }
     }
 
-    fn cell_bytes(self) -> usize {
+    /// The size of a full cell.
+    pub fn cell_bytes(self) -> usize {
         self.encoded_len(self.cell_data()) as usize
     }
 
@@ -178,13 +216,13 @@ impl Summer {
 
     #[inline]
     fn next(&mut self, chunk: &[u8]) -> [u8; CRC_BYTES] {
-        let mask = mix(self.key.wrapping_add(self.chunk)) as u32;
+        (self.kind.sum(chunk) ^ self.next_mask()).to_le_bytes()
+    }
+
+    #[inline]
+    fn next_mask(&mut self) -> u32 {
         self.chunk += 1;
-        let sum = match self.kind {
-            CrcKind::Crc32c => crc::crc32c(chunk),
-            CrcKind::Crc32 => crc::crc32(chunk),
-        };
-        (sum ^ mask).to_le_bytes()
+        mix(self.key.wrapping_add(self.chunk - 1)) as u32
     }
 }
 

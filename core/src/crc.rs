@@ -15,7 +15,15 @@ pub fn crc32(bytes: &[u8]) -> u32 {
 
 /// The CRC32C of some bytes whose CRC32C is `crc`, followed by `bytes`.
 pub fn crc32c_append(crc: u32, bytes: &[u8]) -> u32 {
-    let mut digest = crc_fast::Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, (!crc).into());
+    append(CrcAlgorithm::Crc32Iscsi, crc, bytes)
+}
+
+pub fn crc32_append(crc: u32, bytes: &[u8]) -> u32 {
+    append(CrcAlgorithm::Crc32IsoHdlc, crc, bytes)
+}
+
+fn append(algorithm: CrcAlgorithm, crc: u32, bytes: &[u8]) -> u32 {
+    let mut digest = crc_fast::Digest::new_with_init_state(algorithm, (!crc).into());
     digest.update(bytes);
     digest.finalize() as u32
 }
@@ -40,6 +48,7 @@ mod tests {
             let expected = crc32c::crc32c(&bytes);
             assert_eq!(crc32c(&bytes), expected);
             assert_eq!(crc32c_append(crc32c(first), second), expected);
+            assert_eq!(crc32_append(crc32(first), second), crc32(&bytes));
             assert_eq!(
                 crc32c_combine(crc32c(first), crc32c(second), second.len() as u64),
                 expected

@@ -1,6 +1,6 @@
 //! The start and the stop of a DataNode.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use ringfs_core::Result;
@@ -30,6 +30,7 @@ pub fn run(config: DataNodeConfig) -> Result<()> {
     let cores = thread::available_parallelism()?.get().min(MAX_SHARDS.into());
     let count = config.shards.unwrap_or(cores as u16);
     let mut devices = recover(&config, &identity, count)?;
+    let peers = Arc::new(OnceLock::new());
     let start = |number: u16| {
         Handle::start(Setup {
             number,
@@ -42,10 +43,12 @@ pub fn run(config: DataNodeConfig) -> Result<()> {
                 .iter_mut()
                 .map(|(disk, shards)| (disk.clone(), shards.remove(0)))
                 .collect(),
+            peers: peers.clone(),
             agent: runtime.handle().clone(),
         })
     };
     let shards = (0..count).map(start).collect::<Result<Vec<_>>>()?;
+    peers.get_or_init(|| shards.clone());
 
     let address = config.advertise.clone().unwrap_or(listener.local_addr()?.to_string());
     tracing::info!("DataNode {} on {address}, with {count} shards", identity.node());

@@ -1,6 +1,6 @@
 //! The messages that every protocol shares: blocks, DataNodes and tokens.
 
-use ringfs_core::{BlockId, ClusterId, NodeId, Result, Stamp, error};
+use ringfs_core::{BlockId, ClusterId, NodeId, Result, Stamp, ensure, error};
 use ringfs_rpc::data::NodeAddress;
 
 use crate::schema::messages;
@@ -64,6 +64,13 @@ impl ExtendedBlock {
     pub fn new(pool: &str, id: BlockId, stamp: Stamp, len: u64) -> Self {
         let (block_id, generation_stamp) = (id.raw(), stamp.0.into());
         Self { pool_id: pool.into(), block_id, generation_stamp, num_bytes: Some(len) }
+    }
+
+    /// Another cluster, once at the same address, has other blocks under the same ids.
+    pub fn check_pool(&self, pool: &str) -> Result<()> {
+        let theirs = &self.pool_id;
+        ensure!(theirs == pool, WrongPeer, "this cluster has block pool {pool}, not {theirs:.64}");
+        Ok(())
     }
 
     pub fn id(&self) -> Result<BlockId> {

@@ -5,6 +5,7 @@ pub mod common;
 pub mod exception;
 pub mod ipc;
 pub mod schema;
+pub mod transfer;
 
 pub use exception::Exception;
 pub use prost::Message;

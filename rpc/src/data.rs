@@ -30,7 +30,8 @@ messages! {
         Continue,
         /// Raises the replica to the packet's stamp and reopens it, for an append or after a
         /// failure in the chain. Its stamp must be at least `min_stamp`, and it must hold at least
-        /// `min_len` bytes. The packet has no data. The change is synced before the reply.
+        /// `min_len` bytes: exactly as many, if the packet's stamp is `min_stamp` itself. The
+        /// packet has no data. The change is synced before the reply.
         Resume { min_stamp: Stamp, min_len: u64 },
     }
 

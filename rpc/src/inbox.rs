@@ -26,10 +26,7 @@ impl Inbox {
     /// Room for the next read from the socket. Call it only when `frame` has given `None`.
     pub fn space(&mut self) -> &mut [u8] {
         let was_full = self.end == self.bytes.len();
-        if self.start > 0 {
-            self.bytes.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
-        }
+        self.compact();
         if self.end == self.bytes.len() || (was_full && self.bytes.len() < BATCH_BYTES) {
             self.bytes.resize((self.bytes.len() * 2).max(FIRST_BYTES), 0);
         } else if self.end == 0 && self.bytes.len() > BATCH_BYTES {
@@ -38,6 +35,30 @@ impl Inbox {
         // Bulk that lands here must be copied again, so take little of it.
         let limit = if self.streaming && self.end == 0 { FIRST_BYTES } else { self.bytes.len() };
         &mut self.bytes[self.end..limit]
+    }
+
+    /// Room until `total` bytes are buffered, for a protocol that bounds that number itself.
+    pub fn space_up_to(&mut self, total: usize) -> &mut [u8] {
+        self.compact();
+        if self.bytes.len() < total {
+            self.bytes.reserve_exact(total - self.bytes.len());
+            self.bytes.resize(total, 0);
+        }
+        &mut self.bytes[self.end..total]
+    }
+
+    /// Gives back the memory that holds no bytes.
+    pub fn shrink(&mut self) {
+        self.compact();
+        self.bytes.truncate(self.end);
+        self.bytes.shrink_to_fit();
+    }
+
+    fn compact(&mut self) {
+        if self.start > 0 {
+            self.bytes.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+        }
     }
 
     /// Records that `count` bytes were read into `space`.

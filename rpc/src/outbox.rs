@@ -67,11 +67,21 @@ impl<B: AsRef<[u8]>> Outbox<B> {
     ) -> Result<()> {
         let bulk_len = bulk.as_ref().map_or(0, |bulk| bulk.as_ref().len());
         frame::write(&mut self.inline, head, body, bulk_len)?;
-        if bulk_len > 0 {
-            self.bulks.extend(bulk.map(|bulk| (self.inline.len(), bulk)));
-            self.bulk_bytes += bulk_len;
-        }
+        bulk.into_iter().for_each(|bulk| self.push_bulk(bulk));
         Ok(())
+    }
+
+    /// Lets a protocol that has other frames append its own bytes.
+    pub fn push_raw(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
+        append(&mut self.inline);
+    }
+
+    /// Queues bytes that stay in their own buffer.
+    pub fn push_bulk(&mut self, bulk: B) {
+        if !bulk.as_ref().is_empty() {
+            self.bulk_bytes += bulk.as_ref().len();
+            self.bulks.push_back((self.inline.len(), bulk));
+        }
     }
 
     /// The bytes that wait.

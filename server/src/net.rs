@@ -19,7 +19,7 @@ const BACKLOG: u32 = 4096;
 const MAX_CONNECTIONS: u64 = 65_536;
 /// The descriptors that callers leave for the node's own files and calls.
 const RESERVED_FILES: u64 = 1024;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Needs a runtime.

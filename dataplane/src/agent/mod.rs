@@ -1,5 +1,6 @@
 //! The DataNode's one thread that is not a shard. It greets callers, and reports to NameNodes.
 
+mod hadoop;
 mod reporter;
 
 use std::sync::Arc;
@@ -7,7 +8,8 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use ringfs_core::config::DataNodeConfig;
-use ringfs_core::{Result, error};
+use ringfs_core::{BlockId, ClusterId, Result, error};
+use ringfs_hadoop::{ipc, transfer};
 use ringfs_rpc::{Hello, Inbox};
 use ringfs_server::net::{self, Slot};
 use tokio::net::{TcpListener, TcpStream};
@@ -45,7 +47,10 @@ impl Agent {
             Some(Err(cause)) = reporters.join_next() => return Err(error!(Io, "{cause}")),
         }
         drop(reporters);
-        let settle = |shard| Handle::ask(shard, async |replicas| replicas.settle().await);
+        let settle = async |shard: &Handle| {
+            shard.spawn(async |shard| shard.announce_restart()).await?;
+            shard.ask(async |replicas| replicas.settle().await).await
+        };
         let settled = try_join_all(self.shards.iter().map(settle));
         if tokio::time::timeout(STOP_TIMEOUT, settled).await.is_err() {
             tracing::warn!("stopping before the devices have taken all unflushed bytes");
@@ -53,13 +58,37 @@ impl Agent {
         Ok(())
     }
 
-    /// Answers the handshake, and hands the socket to the shard that it names.
+    /// Tells the protocols apart by their first byte.
     async fn greet(self: Arc<Self>, mut socket: TcpStream, slot: Slot) -> Result<()> {
         let mut inbox = Inbox::default();
-        let (id, hello) = net::read_hello(&mut socket, &mut inbox).await?;
+        hadoop::within(net::HANDSHAKE_TIMEOUT, hadoop::receive(&mut socket, &mut inbox)).await?;
+        match inbox.pending()[0] {
+            first if first == transfer::VERSION[0] => {
+                self.greet_transfer(socket, inbox, slot).await
+            }
+            first if first == ipc::MAGIC[0] => self.serve_ipc(socket, inbox).await,
+            _ => self.greet_native(socket, inbox, slot).await,
+        }
+    }
+
+    fn cluster(&self) -> Result<ClusterId> {
         let cluster = self.identity.cluster();
-        let outcome = cluster
-            .ok_or_else(|| error!(Unavailable, "this DataNode has not joined a cluster yet"))
+        cluster.ok_or_else(|| error!(Unavailable, "this DataNode has not joined a cluster yet"))
+    }
+
+    fn shard_of(&self, block: BlockId) -> &Handle {
+        &self.shards[usize::from(block.shard(self.shards.len() as u16))]
+    }
+
+    /// Answers the handshake, and hands the socket to the shard that it names.
+    async fn greet_native(
+        &self,
+        mut socket: TcpStream,
+        mut inbox: Inbox,
+        slot: Slot,
+    ) -> Result<()> {
+        let (id, hello) = net::read_hello(&mut socket, &mut inbox).await?;
+        let outcome = (self.cluster())
             .and_then(|it| hello.admit(it, Some(self.identity.node()), self.shards.len() as u16));
         net::write_first(&mut socket, |outbox| {
             outbox.reply::<Hello>(id, outcome.clone());

@@ -2,6 +2,7 @@
 //! sockets and no clock, so a simulation can drive it.
 
 mod changes;
+mod fences;
 mod open;
 mod rules;
 mod write;
@@ -12,7 +13,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use ringfs_core::crc::crc32c_append;
 use ringfs_core::limits::MAX_PACKET_BYTES;
-use ringfs_core::{BlockId, Replica, ReplicaState, Result, Stamp, ensure};
+use ringfs_core::{BlockId, CellFormat, Replica, ReplicaState, Result, Stamp, ensure};
 use ringfs_nvme::{Buffer, Store, View, Writer};
 use ringfs_rpc::data::{BlockCrc, Cells, Fence, Read, Seal, VisibleLength};
 use ringfs_rpc::node::Deletion;
@@ -29,14 +30,15 @@ pub struct Replicas {
     /// Picks the device of the next new replica.
     rotation: RefCell<write::Rotation>,
     changes: RefCell<changes::Changes>,
+    fences: RefCell<fences::Fences>,
 }
 
 impl Replicas {
     /// Past `most_writers`, each packet of a further block is committed at once, to bound memory.
     pub fn new(stores: Vec<Rc<Store>>, most_writers: usize) -> Self {
-        let (slots, ticks, changes) = Default::default();
+        let (slots, ticks, changes, fences) = Default::default();
         let rotation = RefCell::new(write::Rotation::new(&stores));
-        Self { stores, slots, most_writers, ticks, rotation, changes }
+        Self { stores, slots, most_writers, ticks, rotation, changes, fences }
     }
 
     pub fn stores(&self) -> &[Rc<Store>] {
@@ -55,6 +57,16 @@ impl Replicas {
         let (_, view) = self.find(block).ok_or_else(|| rules::missing(block))?;
         rules::read(view.replica(), stamp, len)?;
         Ok(view)
+    }
+
+    /// The committed state of such a replica.
+    pub fn describe(
+        &self,
+        block: BlockId,
+        stamp: Stamp,
+        len: u64,
+    ) -> Result<(Replica, CellFormat)> {
+        self.readable(block, stamp, len).map(|view| (view.replica(), view.format()))
     }
 
     /// The cells are as stored: verifying them is the reader's job.
@@ -95,6 +107,7 @@ impl Replicas {
     pub async fn fence(&self, call: Fence) -> Result<Option<Replica>> {
         let fenced = self.lock(call.block, async |open| -> Result<_> {
             if rules::fence(self.held(call.block, open), &call)?.is_none() {
+                self.fences.borrow_mut().add(call.block, call.stamp);
                 return Ok(None);
             }
             // If this fails, only bytes that were never flushed are lost.

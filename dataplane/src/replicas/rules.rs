@@ -50,7 +50,16 @@ pub fn write(held: Option<Replica>, call: &Write) -> Result<Effect> {
     if let Stage::Resume { min_stamp, min_len } = call.stage {
         check_stamp(replica, (min_stamp..=call.stamp).contains(&replica.stamp), call.stamp)?;
         check_len(replica, min_len)?;
-        let is_late_copy = replica.stamp == call.stamp && replica.state == Finalized;
+        // Some Hadoop clients append without raising the stamp.
+        let keeps_stamp = min_stamp == call.stamp;
+        ensure!(
+            !keeps_stamp || replica.len == min_len,
+            StaleStamp,
+            "block {block} has {} bytes here, and an append expects {min_len}",
+            replica.len
+        );
+        let is_late_copy =
+            !keeps_stamp && replica.stamp == call.stamp && replica.state == Finalized;
         return Ok(if is_late_copy { Effect::Repeat } else { Effect::Resume });
     }
     check_stamp(replica, replica.stamp == call.stamp, call.stamp)?;

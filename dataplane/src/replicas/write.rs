@@ -26,6 +26,9 @@ impl Replicas {
         call.format.verify(call.block, call.offset, call.len.into(), &cells)?;
         let accepted = self.lock(call.block, async |open| {
             let effect = rules::write(self.held(call.block, open), call)?;
+            if effect == Effect::Create {
+                self.fences.borrow().check(call.block, call.stamp)?;
+            }
             let taken = async {
                 let (store, visible) = self.accept(call, effect, open, &mut cells).await?;
                 let reply = forward(&cells).await;

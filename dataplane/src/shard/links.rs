@@ -105,7 +105,7 @@ impl Links {
         let dialled = dialled.map_err(|_| error!(Unavailable, "this DataNode is stopping"))?;
         let (socket, welcome) =
             dialled.inspect_err(|error| peer.failure = Some((Instant::now(), error.clone())))?;
-        let link = Link::start(wires.open(socket, PATIENCE + depth as u32));
+        let link = Link::start(wires.open(socket.into(), PATIENCE + depth as u32));
         if peer.links.len() != welcome.shards.into() {
             peer.links.drain(..).flatten().for_each(|old| old.wire.close());
             peer.links.resize(welcome.shards.into(), None);

@@ -1,19 +1,22 @@
 //! The thread of one shard, and the handle through which the agent reaches it.
 
+mod hadoop;
 mod links;
 mod serve;
 mod wire;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use ringfs_core::limits::KIB;
 use ringfs_core::{ErrorKind, NodeId, Result, error};
-use ringfs_nvme::{Disk, Effort, Pool, Ring, Store};
+use ringfs_nvme::{Buffer, Disk, Effort, Pool, Ring, Store};
+use ringfs_rpc::data::Write;
 use tokio::sync::oneshot;
 
+pub use self::hadoop::Connection as HadoopConnection;
 use self::links::Links;
 use self::serve::Admission;
 use self::wire::Wires;
@@ -33,6 +36,8 @@ pub struct Setup {
     pub memory: usize,
     pub identity: Arc<Identity>,
     pub stores: Vec<(Disk, ringfs_nvme::Shard)>,
+    /// All shards, once they have started.
+    pub peers: Arc<OnceLock<Vec<Handle>>>,
     /// Resolves names and dials, which may block or need timers.
     pub agent: tokio::runtime::Handle,
 }
@@ -46,10 +51,13 @@ pub struct Shard {
     admission: Admission,
     links: Links,
     wires: Wires,
+    peers: Arc<OnceLock<Vec<Handle>>>,
+    hadoop: hadoop::Shared,
 }
 
 type Job = Box<dyn FnOnce(Rc<Shard>) + Send>;
 
+#[derive(Clone)]
 pub struct Handle(async_channel::Sender<Job>);
 
 impl Handle {
@@ -78,7 +86,10 @@ impl Handle {
 
     /// Runs `job` as a task of the shard.
     pub async fn spawn(&self, job: impl AsyncFnOnce(Rc<Shard>) + Send + 'static) -> Result<()> {
-        let job: Job = Box::new(|shard| runtime::spawn(async move { job(shard).await }));
+        self.send(Box::new(|shard| runtime::spawn(async move { job(shard).await }))).await
+    }
+
+    async fn send(&self, job: Job) -> Result<()> {
         self.0.send(job).await.map_err(|_| stopped())
     }
 
@@ -117,13 +128,23 @@ impl Shard {
             admission: Admission::default(),
             links: Links::new(setup.identity, setup.agent),
             wires: Wires::default(),
+            peers: setup.peers,
+            hadoop: hadoop::Shared::default(),
         });
+        let pulsing = shard.clone();
+        runtime::spawn(async move { pulsing.hadoop.pulse.run().await });
         runtime::spawn(every_tick(shard.clone(), async |shard| shard.replicas.tick().await));
         runtime::spawn(every_tick(shard.clone(), async |shard| {
             shard.wires.tick();
             shard.pool.trim();
         }));
         Ok(shard)
+    }
+
+    /// Stores a packet here and on the rest of its chain. An error names the node that failed.
+    async fn write(&self, call: &Write, cells: Buffer) -> Result<()> {
+        let forward = async |cells: &Buffer| self.links.forward(&self.wires, call, cells).await;
+        self.replicas.write(call, cells, forward).await.map_err(|error| error.blame(self.node))
     }
 }
 

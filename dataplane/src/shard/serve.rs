@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::net::TcpStream;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use ringfs_core::limits::{KIB, MAX_PACKET_BYTES, MAX_REPLICATION, MIB};
 use ringfs_core::{BlockId, Result, codec, ensure, error};
@@ -30,16 +31,17 @@ const MOST_BULK: usize = Pool::MAX_BYTES - 2 * PAGE as usize;
 #[derive(Default)]
 pub struct Admission(RefCell<[usize; OTHERS + 1]>);
 
-const OTHERS: usize = MAX_REPLICATION as usize;
+pub(super) const OTHERS: usize = MAX_REPLICATION as usize;
 
-struct Caller {
-    shard: Rc<Shard>,
-    wire: Rc<Wire>,
+/// A connection that makes calls, in any protocol.
+pub(super) struct Caller {
+    pub shard: Rc<Shard>,
+    pub wire: Rc<Wire>,
     under_way: Cell<usize>,
 }
 
 /// One admitted call.
-struct Turn {
+pub(super) struct Turn {
     caller: Rc<Caller>,
     class: usize,
     bytes: usize,
@@ -57,8 +59,7 @@ enum Request {
 impl Shard {
     /// Serves a connection whose handshake is done, until it closes or breaks the protocol.
     pub async fn serve(self: Rc<Self>, socket: TcpStream, mut inbox: Inbox) {
-        let wire = self.wires.open(socket, PATIENCE);
-        let caller = Rc::new(Caller { shard: self, wire, under_way: Cell::new(0) });
+        let caller = Caller::new(self, socket.into());
         let Err(cause) = caller.serve(&mut inbox).await;
         tracing::debug!("closed a connection: {cause}");
         caller.wire.close();
@@ -83,6 +84,11 @@ impl Request {
 }
 
 impl Caller {
+    pub fn new(shard: Rc<Shard>, socket: Arc<TcpStream>) -> Rc<Self> {
+        let wire = shard.wires.open(socket, PATIENCE);
+        Rc::new(Self { shard, wire, under_way: Cell::new(0) })
+    }
+
     async fn serve(self: &Rc<Self>, inbox: &mut Inbox) -> Result<std::convert::Infallible> {
         loop {
             let Some((header, body)) = inbox.frame()? else {
@@ -114,7 +120,7 @@ impl Caller {
     }
 
     /// Waits until this connection and the shard have room for a call.
-    async fn admit(self: &Rc<Self>, class: usize, bytes: usize) -> Result<Turn> {
+    pub async fn admit(self: &Rc<Self>, class: usize, bytes: usize) -> Result<Turn> {
         let (wire, pool, counts) = (&self.wire, &self.shard.pool, &self.shard.admission.0);
         let (class, bytes) = (class.min(OTHERS), bytes.max(CALL_BYTES));
         let has_room = || self.under_way.get() + wire.backlog() < CONNECTION_BYTES;
@@ -153,6 +159,10 @@ impl Caller {
 }
 
 impl Turn {
+    pub fn shard(&self) -> &Shard {
+        &self.caller.shard
+    }
+
     fn replicas(&self, block: BlockId) -> Result<&Replicas> {
         let Shard { replicas, number, count, .. } = &*self.caller.shard;
         ensure!(block.shard(*count) == *number, WrongPeer, "block {block} has another shard");
@@ -168,10 +178,10 @@ impl Turn {
     }
 
     async fn write(self, id: u32, call: Write, cells: Buffer) {
-        let shard = &self.caller.shard;
-        let forward = async |cells: &Buffer| shard.links.forward(&shard.wires, &call, cells).await;
-        let outcome = async { self.replicas(call.block)?.write(&call, cells, forward).await }.await;
-        let outcome = outcome.map_err(|error| error.blame(shard.node));
+        let outcome = match self.replicas(call.block) {
+            Ok(_) => self.shard().write(&call, cells).await,
+            Err(error) => Err(error.blame(self.shard().node)),
+        };
         self.caller.wire.send(|outbox| outbox.reply::<Write>(id, outcome));
     }
 }

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::io::{self, IoSlice, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
 use ringfs_core::{Result, ensure};
 use ringfs_nvme::{Buffer, Signal};
@@ -14,10 +15,10 @@ use crate::runtime::{self, Watched};
 const SLICES_PER_WRITE: usize = 256;
 
 pub struct Wire {
-    socket: Watched<TcpStream>,
+    socket: Watched<Arc<TcpStream>>,
     outbox: RefCell<Outbox<Buffer>>,
     queued: Signal,
-    /// Raised when bytes have left, and when the wire closes.
+    /// Raised when bytes have left, when the wire stalls, and when it closes.
     pub drained: Signal,
     closed: Cell<bool>,
     /// The things that the peer owes us: the rest of a frame, or replies.
@@ -33,7 +34,7 @@ pub struct Wires(RefCell<Vec<Weak<Wire>>>);
 
 impl Wires {
     /// Starts sending on a non-blocking socket. It closes after `patience` ticks of a stall.
-    pub fn open(&self, socket: TcpStream, patience: u32) -> Rc<Wire> {
+    pub fn open(&self, socket: Arc<TcpStream>, patience: u32) -> Rc<Wire> {
         let (outbox, queued, drained, closed, owed, stalled) = Default::default();
         let socket = Watched::new(socket);
         let wire =
@@ -59,11 +60,37 @@ impl Wire {
 
     /// Ends every wait on the socket, and drops what was not sent.
     pub fn close(&self) {
+        if !self.is_closed() {
+            let _ = self.socket.get().shutdown(Shutdown::Both);
+            self.release();
+        }
+    }
+
+    /// Leaves the socket open, for another wire. Nothing may be waiting on it.
+    pub fn release(&self) {
         self.closed.set(true);
-        let _ = self.socket.get().shutdown(Shutdown::Both);
         self.outbox.take();
         self.queued.raise();
         self.drained.raise();
+    }
+
+    /// Sends what is queued, and closes after the peer. Closing with bytes unread would reset the
+    /// connection, and the peer could miss the last answer.
+    pub async fn finish(&self, inbox: &mut Inbox) {
+        self.drained.until(|| self.backlog() == 0).await;
+        let _ = self.socket.get().shutdown(Shutdown::Write);
+        self.owed.set(1);
+        loop {
+            inbox.take_bulk(inbox.buffered());
+            if self.receive(inbox).await.is_err() {
+                return self.release();
+            }
+        }
+    }
+
+    /// Whether the peer has owed something for a whole tick.
+    pub fn is_stalled(&self) -> bool {
+        self.stalled.get() > 1
     }
 
     /// Queues frames. All that are queued before the shard next waits leave together.
@@ -77,6 +104,10 @@ impl Wire {
     /// The bytes that wait to leave.
     pub fn backlog(&self) -> usize {
         self.outbox.borrow().len()
+    }
+
+    pub async fn readable(&self) -> io::Result<()> {
+        self.socket.readable().await
     }
 
     /// Waits for more bytes.
@@ -104,8 +135,10 @@ impl Wire {
     }
 
     /// Gives 0 if nothing has arrived.
-    fn read(&self, space: &mut [u8]) -> Result<usize> {
-        let Some(count) = unless_blocked(self.socket.get().read(space))? else { return Ok(0) };
+    pub fn read(&self, space: &mut [u8]) -> Result<usize> {
+        let Some(count) = unless_blocked(self.socket.get().as_ref().read(space))? else {
+            return Ok(0);
+        };
         ensure!(count > 0 && !self.is_closed(), Unavailable, "the connection is closed");
         self.stalled.set(0);
         Ok(count)
@@ -128,7 +161,7 @@ impl Wire {
         let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
         let slices = outbox.gather(&mut slices);
         let offered: usize = slices.iter().map(|slice| slice.len()).sum();
-        let Some(count) = unless_blocked(self.socket.get().write_vectored(slices))? else {
+        let Some(count) = unless_blocked(self.socket.get().as_ref().write_vectored(slices))? else {
             return Ok(false);
         };
         outbox.advance(count);
@@ -145,6 +178,8 @@ impl Wire {
         self.stalled.set(if is_waiting { self.stalled.get() + 1 } else { 0 });
         if self.stalled.get() > self.patience {
             self.close();
+        } else if self.is_stalled() {
+            self.drained.raise();
         }
     }
 }
