@@ -255,7 +255,7 @@ impl Chain {
         let named = nodes.iter().position(|node| failure.culprit == Some(Culprit::Node(node.id)));
         let position = named.unwrap_or(0);
         let cause = failure.context(format_args!("DataNode {}", nodes[position].address));
-        placer.exclude(nodes[position].id, cause.clone());
+        placer.exclude(nodes[position].clone(), cause.clone());
         (position, cause)
     }
 }

@@ -2,21 +2,24 @@
 
 use std::time::{Duration, Instant};
 
-use ringfs_core::{Error, ErrorKind, NodeId, Result, ensure};
+use futures_util::future::join_all;
+use ringfs_core::{BlockId, Error, ErrorKind, Result, Stamp, ensure};
+use ringfs_rpc::data::{NodeAddress, VisibleLength};
 use ringfs_rpc::name::{AddBlock, LocatedBlock, Written};
 
 use crate::Client;
 use crate::retry::{Backoff, is_absence};
 use crate::session::Lease;
 
-/// How long a writer avoids a DataNode that failed.
+/// How long a writer avoids a DataNode that failed, unless it is seen to be back.
 const EXCLUSION: Duration = Duration::from_secs(60);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Placer {
     pub client: Client,
     pub lease: Lease,
     /// Oldest first.
-    failures: Vec<(NodeId, Instant, Error)>,
+    failures: Vec<(NodeAddress, Instant, Error)>,
 }
 
 impl Placer {
@@ -28,8 +31,8 @@ impl Placer {
         Backoff::new(self.client.shared.data_patience)
     }
 
-    pub fn exclude(&mut self, node: NodeId, cause: Error) {
-        self.failures.retain(|(other, ..)| *other != node);
+    pub fn exclude(&mut self, node: NodeAddress, cause: Error) {
+        self.failures.retain(|(other, ..)| other.id != node.id);
         self.failures.push((node, Instant::now(), cause));
     }
 
@@ -40,8 +43,11 @@ impl Placer {
         backoff: &mut Backoff,
     ) -> Result<LocatedBlock> {
         self.failures.retain(|(_, when, _)| when.elapsed() < EXCLUSION);
+        if let Some(previous) = &previous {
+            self.readmit(previous.block).await;
+        }
         loop {
-            let exclude = self.failures.iter().map(|(node, ..)| *node).collect();
+            let exclude = self.failures.iter().map(|(node, ..)| node.id).collect();
             let call = AddBlock { handle: self.lease.handle, previous: previous.clone(), exclude };
             let refusal = match self.client.shared.session.mutate(call).await {
                 Ok(block) => {
@@ -62,6 +68,23 @@ impl Placer {
             }
             self.failures.retain(|(.., cause)| !is_absence(cause));
         }
+    }
+
+    /// Forgets the absence of nodes that answer again. Otherwise a rolling restart would leave a
+    /// long-lived writer with one replica.
+    async fn readmit(&mut self, block: BlockId) {
+        let datanodes = &self.client.shared.datanodes;
+        let probes = self.failures.iter().map(|(node, _, cause)| async move {
+            let probe = async {
+                let call = VisibleLength { block, stamp: Stamp::FIRST };
+                datanodes.connection(node, block).await?.call(&call).await
+            };
+            let is_answer = |reply: Result<u64>| !reply.is_err_and(|error| is_absence(&error));
+            is_absence(cause)
+                && tokio::time::timeout(PROBE_TIMEOUT, probe).await.is_ok_and(is_answer)
+        });
+        let mut are_back = join_all(probes).await.into_iter();
+        self.failures.retain(|_| are_back.next() == Some(false));
     }
 }
 

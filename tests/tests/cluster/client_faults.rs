@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use ringfs_client::blocking::Client;
@@ -26,6 +27,11 @@ fn holders(cluster: &Cluster, path: &str) -> Vec<Node> {
     let find =
         |address: &str| cluster.nodes().into_iter().find(|it| cluster.address(*it) == address);
     block.nodes.iter().map(|node| find(&node.address).unwrap()).collect()
+}
+
+fn freeze(cluster: &Cluster, node: Node) {
+    let pid = Pid::from_raw(cluster.pid(node).unwrap() as i32).unwrap();
+    kill_process(pid, Signal::STOP).unwrap();
 }
 
 /// Flips a bit wherever the device of `node` holds `needle`, while the node is down.
@@ -69,6 +75,66 @@ fn a_write_survives_the_death_of_any_node_of_its_chain() {
         cluster.start_all().unwrap();
         assert_holds(&connect(&cluster), &path, &data);
     }
+}
+
+#[test]
+fn concurrent_writers_lose_nothing_while_nodes_restart() {
+    let mut cluster = Cluster::start(3);
+    let (client, data) = (connect(&cluster), random_bytes(8, 3 * MIB));
+    let (finished, stop) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let write = |seed| {
+        let (mut rng, mut paths) = (fastrand::Rng::with_seed(seed), Vec::new());
+        while !stop.load(Relaxed) {
+            let path = format!("/{seed}/{}", paths.len());
+            let mut writer = client.create(&path, &blocks_of(2 * MIB)).unwrap();
+            for part in data.chunks(rng.usize(100_000..2 * MIB)) {
+                writer.write_all(part).unwrap();
+                if rng.bool() {
+                    writer.hflush().unwrap();
+                }
+            }
+            writer.close().unwrap();
+            paths.push(path);
+            finished.fetch_add(1, Relaxed);
+        }
+        paths
+    };
+    std::thread::scope(|scope| {
+        let writers = [0, 1, 2].map(|seed| scope.spawn(move || write(seed)));
+        // The third node stays up, since unflushed bytes need one survivor.
+        for number in [1, 2, 1] {
+            let goal = finished.load(Relaxed) + 6;
+            eventually("more files are written", || {
+                finished.load(Relaxed) >= goal || writers.iter().any(|it| it.is_finished())
+            });
+            cluster
+                .restart(Node::Data(number))
+                .and_then(|()| cluster.wait_ready())
+                .inspect_err(|_| stop.store(true, Relaxed))
+                .unwrap();
+        }
+        stop.store(true, Relaxed);
+        let paths = writers.map(|writer| writer.join().unwrap()).concat();
+        paths.iter().for_each(|path| assert_holds(&client, path, &data));
+    });
+}
+
+#[test]
+fn a_rolling_restart_leaves_a_writer_its_replication() {
+    let mut cluster = Cluster::start(3);
+    let (client, data) = (connect(&cluster), random_bytes(9, 3 * 4096));
+    let mut writer = client.create("/wal", &blocks_of(4096)).unwrap();
+    for (number, block) in (1..).zip(data.chunks(4096)) {
+        writer.write_all(&block[..100]).unwrap();
+        writer.hflush().unwrap();
+        assert_eq!(holders(&cluster, "/wal").len(), 3, "block {number}");
+        cluster.kill(Node::Data(number));
+        writer.write_all(&block[100..]).unwrap();
+        writer.hflush().unwrap();
+        cluster.start_all().unwrap();
+    }
+    writer.close().unwrap();
+    assert_holds(&client, "/wal", &data);
 }
 
 #[test]
@@ -151,8 +217,7 @@ fn a_read_survives_replicas_that_die_or_hang() {
     reader.read_exact(&mut found[..5 * MIB]).unwrap();
     cluster.kill(Node::Data(1));
     reader.read_exact(&mut found[5 * MIB..11 * MIB]).unwrap();
-    let frozen = Pid::from_raw(cluster.pid(Node::Data(2)).unwrap() as i32).unwrap();
-    kill_process(frozen, Signal::STOP).unwrap();
+    freeze(&cluster, Node::Data(2));
     reader.read_exact(&mut found[11 * MIB..]).unwrap();
     assert!(found == data);
     assert_holds(&connect(&cluster), "/file", &data);
