@@ -94,7 +94,11 @@ impl SimDevice {
         let mut state = self.state.borrow_mut();
         let waiting = state.queue.len();
         if waiting > 0 {
-            let chosen = state.rng.usize(..waiting);
+            let mut chosen = state.rng.usize(..waiting);
+            // Syncs are the slower kind.
+            if matches!(state.queue[chosen].1, Operation::Sync) {
+                chosen = state.rng.usize(..waiting);
+            }
             let (submitted, operation, done) = state.queue.swap_remove(chosen);
             let _ = done.send(state.perform(submitted, operation));
         }

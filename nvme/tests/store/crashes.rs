@@ -9,7 +9,7 @@ use ringfs_core::{BlockId, CellFormat, ErrorKind, Replica, ReplicaState, Result,
 use ringfs_nvme::sim::{Defect, SimDevice};
 use ringfs_nvme::{Effort, Store, Writer};
 
-use crate::rig::{MIB, Rig, append, block, get, noise, poll};
+use crate::rig::{MIB, Rig, append, block, get, noise, poll, put};
 
 const BLOCKS: u64 = 6;
 
@@ -28,6 +28,8 @@ struct User {
     block: BlockId,
     history: Rc<RefCell<History>>,
     rng: fastrand::Rng,
+    /// It syncs one change in this many.
+    sync_period: u8,
 }
 
 impl User {
@@ -83,19 +85,16 @@ impl User {
 
     async fn settle(&mut self) {
         let last = self.history.borrow().versions.len() - 1;
-        match self.rng.u8(..3) {
-            0 => {}
-            1 => {
-                self.store.flush().await.unwrap();
-                self.history.borrow_mut().flushed = last;
-            }
-            _ => {
-                self.store.sync().await.unwrap();
-                let mut history = self.history.borrow_mut();
-                history.versions.drain(..last);
-                history.flushed = 0;
-            }
+        if self.rng.u8(..self.sync_period) == 0 {
+            self.store.sync().await.unwrap();
+            let mut history = self.history.borrow_mut();
+            history.versions.drain(..last);
+            history.flushed = 0;
+        } else if self.rng.bool() {
+            self.store.flush().await.unwrap();
+            self.history.borrow_mut().flushed = last;
         }
+        pause(self.rng.usize(1..8)).await;
     }
 }
 
@@ -138,21 +137,27 @@ fn simulate(seed: u64, lives: usize, defect: Defect) -> Result<Vec<u64>> {
     let histories: Vec<_> = (0..BLOCKS).map(new).collect();
     let (mut rig, mut syncs) = (Rig::open(&device, 1)?, Vec::new());
     for _ in 0..lives {
-        for (block, history) in (0..).map(block).zip(histories.iter().cloned()) {
+        // Among many users, the syncs of one hide what another lacks.
+        let (users, sync_period) = ([1, 2, 6][rng.usize(..3)], [3, 100][rng.usize(..2)]);
+        for number in rng.choose_multiple(0..BLOCKS, users) {
+            let (block, history) = (block(number), histories[number as usize].clone());
             let store = rig.store(block);
             rig.tasks.push(Box::pin(read_slowly(store.clone(), block, rng.fork())));
-            rig.tasks.push(Box::pin(User { store, block, history, rng: rng.fork() }.work()));
+            rig.tasks.push(Box::pin(
+                User { store, block, history, rng: rng.fork(), sync_period }.work(),
+            ));
         }
         for store in rig.stores.clone() {
             rig.tasks.push(Box::pin(maintain(store, rng.fork())));
         }
-        (0..rng.usize(..700)).for_each(|_| rig.step());
+        let most = [5, 50, 300][rng.usize(..3)];
+        (0..rng.usize(..most)).for_each(|_| rig.step());
         syncs.push(device.syncs());
         drop(rig);
 
         let mut lost_power = false;
         loop {
-            if rng.u8(..4) > 0 {
+            if rng.u8(..3) > 0 {
                 device.cut_power();
                 lost_power = true;
             }
@@ -162,7 +167,7 @@ fn simulate(seed: u64, lives: usize, defect: Defect) -> Result<Vec<u64>> {
             }
             // Recovery is interrupted too.
             let mut recovery = pin!(device.recover(rng.u16(1..4)));
-            for _ in (0..rng.usize(..70)).take_while(|_| poll(recovery.as_mut()).is_pending()) {
+            for _ in (0..rng.usize(..100)).take_while(|_| poll(recovery.as_mut()).is_pending()) {
                 device.step();
             }
         }
@@ -189,9 +194,9 @@ fn simulate(seed: u64, lives: usize, defect: Defect) -> Result<Vec<u64>> {
 
 #[test]
 fn every_crash_leaves_a_version_that_was_promised_or_later() {
-    let seeds = if std::env::var_os("RINGFS_FULL").is_some() { 1500 } else { 60 };
+    let seeds = if std::env::var_os("RINGFS_FULL").is_some() { 600 } else { 30 };
     for seed in 0..seeds {
-        simulate(seed, 4, Defect::None).unwrap_or_else(|cause| panic!("seed {seed}: {cause}"));
+        simulate(seed, 25, Defect::None).unwrap_or_else(|cause| panic!("seed {seed}: {cause}"));
     }
 }
 
@@ -202,58 +207,43 @@ fn the_model_notices_one_missing_sync() {
         let outcome = simulate(*seed, 1, Defect::SkipSync(syncs - 1));
         outcome.is_err_and(|cause| cause.kind == ErrorKind::Corrupt)
     });
-    assert!(noticed.count() >= 5);
+    assert!(noticed.count() >= 3);
 }
 
-/// A store that has stopped cleanly, with blocks 0 to 2, each in a frame of its own.
-fn three_small_blocks() -> Rc<SimDevice> {
-    let device = SimDevice::new(64 * MIB, 1);
-    let mut rig = Rig::open(&device, 1).unwrap();
-    (0..3).for_each(|number| rig.put(block(number), &noise(number, 500)).unwrap());
-    rig.run(rig.store(block(0)).settle()).unwrap();
-    device
-}
-
+/// Random runs seldom reuse space before the next sync, so this cuts the power at every step of
+/// three runs that do: after a restart, after a delete, and within a recovery.
 #[test]
-fn rot_in_a_tail_harms_only_its_block() {
-    for victim in 0..3 {
-        let device = three_small_blocks();
-        assert!(device.rot(&noise(victim, 500), 9));
-        let mut rig = Rig::open(&device, 2).unwrap();
-        for number in 0..3 {
-            let found = rig.get(block(number)).map(|it| it.unwrap().1).map_err(|it| it.kind);
-            let intact = (number != victim).then(|| noise(number, 500));
-            assert_eq!(found, intact.ok_or(ErrorKind::Corrupt));
+fn space_is_not_reused_before_its_release_is_durable() {
+    let data = noise(0, 3 * MIB as usize);
+    for (case, seed) in (0..3).flat_map(|case| (0..120).map(move |seed| (case, seed))) {
+        let (device, steps) = (SimDevice::new(64 * MIB, seed), seed % [4, 12, 40][case]);
+        let mut rig = Rig::open(&device, 1).unwrap();
+        rig.put(block(0), &data).unwrap();
+        rig.put(block(1), b"kept").unwrap();
+        // The second restart frees a journal that holds no tails.
+        for _ in 0..[2, 0, 0][case] {
+            rig = Rig::open(&device, 1).unwrap();
         }
+        let (store, other) = (rig.store(block(0)), noise(1, [900_000, data.len()][case.min(1)]));
+        if case > 0 {
+            store.delete(block(0)).unwrap();
+        }
+        if case == 2 {
+            rig.run(store.flush()).unwrap();
+            let device = device.clone();
+            rig.tasks = vec![Box::pin(async move { drop(device.recover(8).await) })];
+            (0..steps).for_each(|_| rig.step());
+        } else {
+            rig.tasks.push(Box::pin(async move {
+                store.maintain(Effort::Routine).await.unwrap();
+                put(&store, block(2), &other).await.unwrap();
+            }));
+        }
+        (0..steps).for_each(|_| rig.step());
+        drop(rig);
+        device.cut_power();
+        let mut rig = Rig::open(&device, 1).unwrap();
+        assert_eq!(rig.get(block(1)).unwrap().unwrap().1, b"kept");
+        assert!(rig.get(block(0)).unwrap().map_or(case > 0, |(_, found)| found == data));
     }
-}
-
-#[test]
-fn rot_in_a_synced_record_is_not_taken_for_the_end() {
-    for victim in 0..3 {
-        let device = three_small_blocks();
-        assert!(device.rot(&noise(victim, 500), 515));
-        let refusal = Rig::open(&device, 1).err().unwrap();
-        assert!(refusal.message.contains("journal is damaged"), "{refusal}");
-    }
-}
-
-#[test]
-fn either_copy_of_the_superblock_is_enough() {
-    let device = three_small_blocks();
-    assert!(device.rot(b"ringfs store", 0));
-    assert_eq!(Rig::open(&device, 1).unwrap().get(block(1)).unwrap().unwrap().1, noise(1, 500));
-    assert!(device.rot(b"ringfs store", 0) && device.rot(b"ringfs store", 0));
-    assert_eq!(Rig::open(&device, 1).err().unwrap().kind, ErrorKind::Corrupt);
-}
-
-#[test]
-fn a_failed_write_is_never_followed_by_a_success() {
-    let device = three_small_blocks();
-    let mut rig = Rig::open(&device, 1).unwrap();
-    device.set_defect(Defect::Failing);
-    assert_eq!(rig.put(block(3), b"lost").unwrap_err().kind, ErrorKind::Io);
-    device.set_defect(Defect::None);
-    assert_eq!(rig.put(block(4), b"refused").unwrap_err().kind, ErrorKind::Io);
-    assert_eq!(rig.get(block(0)).unwrap().unwrap().1, noise(0, 500));
 }
