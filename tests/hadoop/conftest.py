@@ -71,14 +71,17 @@ def reference(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
         yield started
 
 
-@pytest.fixture
-def new_cluster(
+def _starter(
     pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Callable[..., Cluster]]:
-    """Starts clusters for one test, which may harm them: `new_cluster(datanodes=3)`."""
+    """Starts clusters that no other test or module sees: `new_cluster(datanodes=3)`."""
     with ExitStack() as stack:
 
         def start(datanodes: int = 1, kind: str = pytestconfig.getoption("on")) -> Cluster:
             return stack.enter_context(_run(tmp_path_factory, kind, datanodes))
 
         yield start
+
+
+new_cluster = pytest.fixture(_starter, name="new_cluster")
+new_module_cluster = pytest.fixture(_starter, name="new_module_cluster", scope="module")

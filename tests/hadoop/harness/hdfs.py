@@ -29,6 +29,12 @@ _SETTINGS = {
     "ipc.client.connect.retry.interval": 100,
 }
 
+# A block is often reported just after its writer asks, who would then sleep for 400 ms.
+_CLIENT_SETTINGS = {
+    "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": 10,
+    "dfs.client.block.write.locateFollowingBlock.retries": 14,
+}
+
 
 class Hdfs(Cluster):
     """Its clients ask for no more replicas than it has nodes, since it could not append else."""
@@ -58,7 +64,7 @@ class Hdfs(Cluster):
     def _start(self) -> None:
         self.url = f"hdfs://{self._reserve_port()}"
         replication = {"dfs.replication": min(3, self.datanode_count)}
-        self.client = Client(self.url, self.folder / "client", replication)
+        self.client = Client(self.url, self.folder / "client", _CLIENT_SETTINGS | replication)
         self._settings = {"fs.defaultFS": self.url, **replication, **self._settings}
 
         http = self._reserve_port()
@@ -92,8 +98,8 @@ class Hdfs(Cluster):
         write_conf(node / "conf", {**self._settings, "hadoop.tmp.dir": node, **settings})
 
     def _spawn(self, node: Path, main: str) -> int:
-        jvm = [f"-Dhadoop.log.dir={node}", f"-Djava.io.tmpdir={node}", *self._jvm]
-        command = HADOOP.command(node / "conf", main, jvm=jvm)
+        jvm = [f"-D{key}={node}" for key in ("hadoop.log.dir", "java.io.tmpdir", "user.home")]
+        command = HADOOP.command(node / "conf", main, jvm=[*jvm, *self._jvm])
         self._nodes[node] = process.spawn(command, node / "log")
         return self._nodes[node].pid
 

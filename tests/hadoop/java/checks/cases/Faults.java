@@ -1,0 +1,110 @@
+package cases;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+
+import java.io.File;
+import java.util.List;
+import org.apache.hadoop.fs.FSDataOutputStream;
+import org.apache.hadoop.hdfs.DFSOutputStream;
+import org.apache.hadoop.hdfs.protocol.DatanodeInfo;
+import org.junit.jupiter.api.Test;
+
+/** A DataNode dies in each case, so each needs a cluster of its own. */
+class Faults extends Case {
+  private static DatanodeInfo[] pipeline(FSDataOutputStream out) {
+    return ((DFSOutputStream) out.getWrappedStream()).getPipeline();
+  }
+
+  /** The harness names the process of each DataNode that it has started. */
+  private static void kill(DatanodeInfo node) throws Exception {
+    long pid = Long.parseLong(System.getProperty("pid." + node.getXferAddr()));
+    var process = ProcessHandle.of(pid).orElseThrow();
+    process.destroyForcibly();
+    // Its parent may reap it much later, so wait only until it has let go of its sockets.
+    var descriptors = new File("/proc/" + pid + "/fd");
+    for (String[] open; (open = descriptors.list()) != null && open.length > 0; ) {
+      Thread.sleep(10);
+    }
+  }
+
+  private void writeThroughADeathAt(int position) throws Exception {
+    try (var out = flushed(BLOCK + 700)) {
+      DatanodeInfo[] before = pipeline(out);
+      assertEquals(3, before.length);
+      // Some of these packets are on their way when the node dies.
+      fill(out, BLOCK + 200_000);
+      kill(before[position]);
+      fill(out, BLOCK + 200_700);
+      out.hflush();
+      assertFalse(List.of(pipeline(out)).contains(before[position]));
+      assertReads(file, BLOCK + 200_700);
+      fill(out, 4 * BLOCK + 1);
+    }
+    assertClosedWith(4 * BLOCK + 1);
+    assertEquals(3, fs.getFileStatus(file).getReplication());
+  }
+
+  @Test
+  void theFirstOfAPipelineDies() throws Exception {
+    writeThroughADeathAt(0);
+  }
+
+  @Test
+  void theSecondOfAPipelineDies() throws Exception {
+    writeThroughADeathAt(1);
+  }
+
+  @Test
+  void theLastOfAPipelineDies() throws Exception {
+    writeThroughADeathAt(2);
+  }
+
+  @Test
+  void aNodeDiesBeforeTheClose() throws Exception {
+    try (var out = flushed(700)) {
+      kill(pipeline(out)[1]);
+    }
+    assertClosedWith(700);
+  }
+
+  @Test
+  void aSpareNodeTakesOverTheBytesSoFar() throws Exception {
+    DatanodeInfo[] before;
+    try (var out = flushed(70_700)) {
+      before = pipeline(out);
+      kill(before[1]);
+      fill(out, 80_000);
+      out.hflush();
+      assertEquals(3, pipeline(out).length);
+    }
+    kill(before[0]);
+    kill(before[2]);
+    assertClosedWith(80_000);
+  }
+
+  @Test
+  void aNodeDiesBeforeAppends() throws Exception {
+    DatanodeInfo first;
+    try (var out = flushed(700)) {
+      first = pipeline(out)[0];
+    }
+    kill(first);
+    for (int length : new int[] {1000, 2000, 2 * BLOCK + 1}) {
+      appendUpTo(length);
+      assertClosedWith(length);
+    }
+    truncate(BLOCK + 5);
+    assertClosedWith(BLOCK + 5);
+  }
+
+  @Test
+  void aNodeDiesBeforeLeaseRecovery() throws Exception {
+    kill(pipeline(flushed(BLOCK + 700))[0]);
+    // HDFS may have given the recovery to the dead node, and then starts anew when asked.
+    while (!other.recoverLease(file)) {
+      Thread.sleep(1000);
+    }
+    assertClosedWith(BLOCK + 700);
+  }
+}

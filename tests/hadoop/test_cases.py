@@ -1,0 +1,56 @@
+"""What Hadoop's own suites leave out. The cases are in java/checks/cases."""
+
+import pytest
+
+from harness import junit
+
+SUITES = ["Truncate", "Leases", "Flushes", "Appends", "Listings", "Retries"]
+
+ringfs_only = pytest.mark.ringfs_only
+full = pytest.mark.full
+
+
+@pytest.fixture(scope="module")
+def three_datanodes(new_module_cluster):
+    return new_module_cluster(datanodes=3)
+
+
+def check(cluster, suite, jvm=()):
+    junit.check(junit.run(cluster, [f"cases.{suite}"], jvm), f"cases.{suite}")
+
+
+@pytest.mark.parametrize("suite", [*SUITES, pytest.param("FirstCalls", marks=ringfs_only)])
+def test_on_one_datanode(cluster, suite):
+    check(cluster, suite)
+
+
+@pytest.mark.parametrize("suite", [*SUITES, pytest.param("FirstCalls", marks=ringfs_only)])
+def test_on_three_datanodes(three_datanodes, suite):
+    check(three_datanodes, suite)
+
+
+def test_checksums_equal_those_of_hdfs(cluster, reference):
+    check(cluster, "Checksums", [f"-Dreference={reference.url}"])
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "theFirstOfAPipelineDies",
+        "theSecondOfAPipelineDies",
+        "theLastOfAPipelineDies",
+        "aNodeDiesBeforeTheClose",
+        "aNodeDiesBeforeAppends",
+        "aNodeDiesBeforeLeaseRecovery",
+    ],
+)
+# With three nodes HDFS has none to spare, and its client gives up.
+@pytest.mark.parametrize(
+    "datanodes", [pytest.param(3, marks=ringfs_only), pytest.param(4, marks=full)]
+)
+def test_a_datanode_dies(new_cluster, datanodes, case):
+    check(new_cluster(datanodes), f"Faults#{case}")
+
+
+def test_a_spare_datanode_replaces_a_dead_one(new_cluster):
+    check(new_cluster(datanodes=4), "Faults#aSpareNodeTakesOverTheBytesSoFar")
