@@ -1,0 +1,169 @@
+//! A seeded simulation of a whole cluster, on one thread and in virtual time.
+//!
+//! The NameNode's state and the DataNode's replicas and stores are the real ones. The log, the
+//! network, the devices and the clients are models.
+//!
+//! `RINGFS_FULL=1` runs many more seeds. `RINGFS_SEED=7` runs one, and prints all that happens in
+//! it; `RINGFS_SEED=100..200` runs a range.
+
+mod datanode;
+mod log;
+mod member;
+mod network;
+mod oracle;
+mod reader;
+mod reporter;
+mod runtime;
+mod scenario;
+mod session;
+mod workload;
+mod world;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use runtime::Trace;
+use world::Plant;
+
+const QUICK_SEEDS: u64 = 24;
+const FULL_SEEDS: u64 = 1000;
+/// A planted fault must be noticed within this many seeds.
+const PLANTED_SEEDS: u64 = 100;
+
+/// The seeds prove little unless all of these happen in them.
+const EVENTS: &[&str] = &[
+    "DataNode killed",
+    "block abandoned",
+    "block reopened",
+    "block truncated",
+    "call duplicated",
+    "call lost",
+    "call waited for a recovery",
+    "chain mended",
+    "client killed",
+    "client paused",
+    "close",
+    "closed replica fenced",
+    "deposed leader ignored",
+    "device failed",
+    "entry committed by the next leader",
+    "entry lost",
+    "fence found nothing",
+    "fence refused",
+    "file read back",
+    "freed block deleted",
+    "hflush",
+    "hsync",
+    "image loaded",
+    "interrupted replica fenced",
+    "message delayed",
+    "old replica deleted",
+    "open block read",
+    "open replica fenced",
+    "power cut",
+    "proposal of a deposed leader",
+    "range read",
+    "recovery ended",
+    "recovery failed",
+    "reign begun",
+    "reply lost",
+    "retry recognized",
+    "second writer refused",
+    "shard count changed",
+    "whole blocks truncated",
+    "writer lost its lease",
+];
+
+/// Gives the message of the check that failed.
+fn simulate(seed: u64, plant: Option<Plant>, is_verbose: bool) -> Result<Trace, String> {
+    let outcome = std::panic::catch_unwind(|| runtime::run(seed, is_verbose, scenario::run(plant)));
+    outcome.map_err(|panic| match panic.downcast::<String>() {
+        Ok(message) => *message,
+        Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or_default().into(),
+    })
+}
+
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("RINGFS_SEED").ok()?;
+    let number = |text: &str| text.parse::<u64>().expect("RINGFS_SEED is like 7 or 100..200");
+    Some(match text.split_once("..") {
+        Some((start, end)) => number(start)..number(end),
+        None => number(&text)..number(&text) + 1,
+    })
+}
+
+#[test]
+fn every_promise_holds_through_every_fault() {
+    let is_full = std::env::var_os("RINGFS_FULL").is_some_and(|value| value == "1");
+    let seeds = chosen_seeds().unwrap_or(0..if is_full { FULL_SEEDS } else { QUICK_SEEDS });
+    let is_verbose = seeds.end - seeds.start == 1;
+    let (mut counts, mut failures) = (BTreeMap::<_, u64>::new(), Vec::new());
+    for seed in seeds {
+        match simulate(seed, None, is_verbose) {
+            Ok(it) => {
+                it.counts.iter().for_each(|(event, n)| *counts.entry(*event).or_default() += n)
+            }
+            Err(message) => failures.push(format!("RINGFS_SEED={seed}: {message}")),
+        }
+    }
+    println!("{counts:#?}");
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    let missed: Vec<_> = EVENTS.iter().filter(|event| !counts.contains_key(*event)).collect();
+    assert!(missed.is_empty() || chosen_seeds().is_some(), "these never happened: {missed:?}");
+}
+
+#[test]
+fn a_seed_repeats_exactly() {
+    let traces = || (0..4).map(|seed| simulate(seed, None, false).unwrap()).collect::<Vec<_>>();
+    let first = traces();
+    assert_eq!(first, traces());
+    assert_ne!(first[0].digest, first[1].digest);
+}
+
+#[track_caller]
+fn assert_noticed(plant: Plant, symptom: &str) {
+    let mut failures =
+        (0..PLANTED_SEEDS).filter_map(|seed| simulate(seed, Some(plant), false).err());
+    assert!(failures.any(|message| message.contains(symptom)), "no seed says: {symptom}");
+}
+
+#[test]
+fn a_fence_that_lets_the_writer_go_on_is_noticed() {
+    assert_noticed(Plant::LateFence, "bytes are lost");
+}
+
+#[test]
+fn a_device_that_never_syncs_is_noticed() {
+    assert_noticed(Plant::LyingDevices, "a store must open");
+}
+
+#[test]
+fn skipped_syncs_are_noticed() {
+    assert_noticed(Plant::SkippedSyncs, "synced bytes are lost");
+}
+
+#[test]
+fn skipped_flushes_are_noticed() {
+    assert_noticed(Plant::SkippedFlushes, "flushed bytes are lost");
+}
+
+#[test]
+fn an_order_that_deletes_too_much_is_noticed() {
+    assert_noticed(Plant::WideDeletions, "a good replica");
+}
+
+#[test]
+fn ignored_deletions_are_noticed() {
+    assert_noticed(Plant::IgnoredDeletions, "a deleted replica stays");
+}
+
+#[test]
+fn a_member_that_skips_an_entry_is_noticed() {
+    assert_noticed(Plant::SkippedEntry, "members disagree");
+}
+
+#[test]
+fn a_wrong_byte_is_noticed() {
+    assert_noticed(Plant::FlippedByte, "wrong bytes");
+}

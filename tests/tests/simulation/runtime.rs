@@ -1,0 +1,237 @@
+//! An executor with a virtual clock and one random generator, on the calling thread.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures_util::future::{Either, LocalBoxFuture, poll_fn, select};
+
+/// What a run did. Two runs of one seed give equal traces.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Trace {
+    pub counts: BTreeMap<&'static str, u64>,
+    /// Of every poll, device operation and log entry, with its time.
+    pub digest: u64,
+}
+
+/// Tasks that stop, pause and lose the network together. The harness is the default one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Process(usize);
+
+#[derive(Default)]
+struct Condition {
+    is_dead: bool,
+    isolated_until_ms: u64,
+    /// While it is paused, the tasks that have woken.
+    held: Option<Vec<u64>>,
+}
+
+#[derive(Default)]
+struct Runtime {
+    now_ms: u64,
+    rng: fastrand::Rng,
+    serial: u64,
+    current: Process,
+    processes: Vec<Condition>,
+    tasks: BTreeMap<u64, (Process, Waker, LocalBoxFuture<'static, ()>)>,
+    ready: VecDeque<u64>,
+    timers: BTreeMap<(u64, u64), Waker>,
+    trace: Trace,
+    is_verbose: bool,
+}
+
+thread_local! {
+    static RUNTIME: RefCell<Runtime> = RefCell::default();
+}
+
+fn with<T>(action: impl FnOnce(&mut Runtime) -> T) -> T {
+    RUNTIME.with_borrow_mut(action)
+}
+
+struct TaskId(u64);
+
+impl Wake for TaskId {
+    fn wake(self: Arc<Self>) {
+        with(|it| it.ready.push_back(self.0));
+    }
+}
+
+/// Drops the tasks while the runtime still exists, also after a failed check.
+struct Teardown;
+
+impl Drop for Teardown {
+    fn drop(&mut self) {
+        drop(with(|it| std::mem::take(&mut it.tasks)));
+    }
+}
+
+/// Runs until `main` ends.
+pub fn run(seed: u64, is_verbose: bool, main: impl Future<Output = ()> + 'static) -> Trace {
+    let (rng, processes) = (fastrand::Rng::with_seed(seed), vec![Condition::default()]);
+    RUNTIME.set(Runtime { rng, processes, is_verbose, ..Runtime::default() });
+    let (_teardown, is_done) = (Teardown, std::rc::Rc::new(Cell::new(false)));
+    let done = is_done.clone();
+    spawn(async move {
+        main.await;
+        done.set(true);
+    });
+    while !is_done.get() {
+        if let Some(task) = with(|it| it.ready.pop_front()) {
+            poll(task);
+        } else {
+            let ((due_ms, _), waker) = with(|it| it.timers.pop_first()).expect("a deadlock");
+            with(|it| it.now_ms = due_ms);
+            waker.wake();
+        }
+    }
+    with(|it| it.trace.clone())
+}
+
+fn poll(id: u64) {
+    let runnable = with(|it| {
+        it.current = it.tasks.get(&id)?.0;
+        let Some(held) = &mut it.processes[it.current.0].held else { return it.tasks.remove(&id) };
+        held.push(id);
+        None
+    });
+    let Some((process, waker, mut task)) = runnable else { return };
+    record(id);
+    if task.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+        with(|it| it.tasks.insert(id, (process, waker, task)));
+    }
+}
+
+impl Process {
+    pub fn new() -> Self {
+        with(|it| {
+            it.processes.push(Condition::default());
+            Self(it.processes.len() - 1)
+        })
+    }
+
+    pub fn current() -> Self {
+        with(|it| it.current)
+    }
+
+    /// Tasks start in the order of their times, and then of these calls.
+    pub fn spawn_at(self, due_ms: u64, task: impl Future<Output = ()> + 'static) {
+        if self.is_dead() {
+            return;
+        }
+        with(|it| {
+            it.serial += 1;
+            let waker = Waker::from(Arc::new(TaskId(it.serial)));
+            it.timers.insert((due_ms, it.serial), waker.clone());
+            it.tasks.insert(it.serial, (self, waker, Box::pin(task)));
+        });
+    }
+
+    pub fn kill(self) {
+        let tasks: Vec<_> = with(|it| {
+            it.processes[self.0].is_dead = true;
+            it.tasks.extract_if(.., |_, task| task.0 == self).collect()
+        });
+        drop(tasks);
+    }
+
+    pub fn pause(self, ms: u64) {
+        with(|it| _ = it.processes[self.0].held.get_or_insert_default());
+        Self::default().spawn_at(now_ms() + ms, async move {
+            with(|it| it.ready.extend(it.processes[self.0].held.take().unwrap_or_default()));
+        });
+    }
+
+    pub fn isolate(self, ms: u64) {
+        with(|it| it.processes[self.0].isolated_until_ms = it.now_ms + ms);
+    }
+
+    pub fn is_dead(self) -> bool {
+        with(|it| it.processes[self.0].is_dead)
+    }
+
+    pub fn is_isolated(self) -> bool {
+        with(|it| it.now_ms < it.processes[self.0].isolated_until_ms)
+    }
+
+    pub fn is_responsive(self) -> bool {
+        !self.is_dead() && !self.is_isolated() && with(|it| it.processes[self.0].held.is_none())
+    }
+}
+
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    Process::current().spawn_at(now_ms(), task);
+}
+
+pub fn now_ms() -> u64 {
+    with(|it| it.now_ms)
+}
+
+pub async fn sleep(ms: u64) {
+    let (due_ms, mut is_set) = (now_ms() + ms, false);
+    poll_fn(|context| {
+        if std::mem::replace(&mut is_set, true) {
+            return if now_ms() >= due_ms { Poll::Ready(()) } else { Poll::Pending };
+        }
+        with(|it| {
+            it.serial += 1;
+            it.timers.insert((due_ms, it.serial), context.waker().clone());
+        });
+        Poll::Pending
+    })
+    .await;
+}
+
+pub async fn until<T>(deadline_ms: u64, future: impl Future<Output = T>) -> Option<T> {
+    match select(pin!(future), pin!(sleep(deadline_ms.saturating_sub(now_ms())))).await {
+        Either::Left((output, _)) => Some(output),
+        Either::Right(_) => None,
+    }
+}
+
+pub fn random(range: Range<u64>) -> u64 {
+    with(|it| it.rng.u64(range))
+}
+
+/// From 1 to `most`, and as often small as large.
+pub fn skewed(most: u64) -> u64 {
+    1 + random(0..most.min(2 << random(0..u64::from(most.ilog2()) + 1)))
+}
+
+pub fn one_in(times: u64) -> bool {
+    random(0..times) == 0
+}
+
+pub fn pick<T>(choices: &[T]) -> &T {
+    &choices[random(0..choices.len() as u64) as usize]
+}
+
+pub fn random_bytes(len: u64) -> Vec<u8> {
+    let mut bytes = vec![0; len as usize];
+    with(|it| it.rng.fill(&mut bytes));
+    bytes
+}
+
+/// Adds a fact to the digest.
+pub fn record(fact: impl Hash) {
+    with(|it| {
+        let mut hasher = DefaultHasher::new();
+        (it.trace.digest, it.now_ms, fact).hash(&mut hasher);
+        it.trace.digest = hasher.finish();
+    });
+}
+
+pub fn count(event: &'static str) {
+    with(|it| *it.trace.counts.entry(event).or_default() += 1);
+    note(format_args!("{event}"));
+}
+
+/// Prints a line of the story, when one seed is replayed.
+pub fn note(line: std::fmt::Arguments) {
+    if with(|it| it.is_verbose) {
+        println!("{:>7} ms, process {:>3}: {line}", now_ms(), Process::current().0);
+    }
+}

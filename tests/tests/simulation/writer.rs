@@ -1,0 +1,274 @@
+//! A model of the client's writer. It makes the calls of `client/src/write`, in their order.
+
+use std::collections::VecDeque;
+
+use futures_util::future::LocalBoxFuture;
+use ringfs_core::{CellFormat, Culprit, Error, ErrorKind, NodeId, Result, Stamp};
+use ringfs_rpc::data::{Commit, Stage, Write};
+use ringfs_rpc::name::{
+    AbandonBlock, AddBlock, Complete, Handle, LocatedBlock, Opened, ReserveStamp, UpdateBlock,
+    Written,
+};
+
+use crate::datanode::{self, DataNode};
+use crate::network::Connection;
+use crate::reader;
+use crate::runtime::{count, now_ms, one_in, skewed, sleep};
+use crate::session::Session;
+use crate::world::Plant;
+
+const WINDOW_PACKETS: usize = 3;
+/// How long one call waits for DataNodes to come back.
+const PATIENCE_MS: u64 = 6000;
+
+pub struct Writer<'a> {
+    placer: Placer<'a>,
+    block_size: u64,
+    untouched: Option<LocatedBlock>,
+    chain: Option<Chain>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(session: &'a Session, opened: Opened) -> Self {
+        let placer = Placer { session, handle: opened.handle, failed: Vec::new() };
+        Self { placer, block_size: opened.block_size, untouched: opened.block, chain: None }
+    }
+
+    pub async fn write(&mut self, mut data: &[u8]) -> Result<()> {
+        while !data.is_empty() {
+            let Some(chain) = self.chain.as_mut().filter(|it| it.len() < self.block_size) else {
+                self.chain = Some(self.next_block().await?);
+                continue;
+            };
+            // Packets are small here, so that many are on their way.
+            if chain.len() > chain.packed && one_in(2) {
+                chain.send(&mut self.placer, Commit::None, WINDOW_PACKETS - 1).await?;
+            }
+            let room = (self.block_size - chain.len()).min(self.block_size / 4);
+            chain.bytes.extend(data.split_off(..data.len().min(room as usize)).expect("it fits"));
+        }
+        Ok(())
+    }
+
+    /// Follows a write.
+    pub async fn flush(&mut self, commit: Commit) -> Result<()> {
+        let chain = self.chain.as_mut().expect("something was written");
+        chain.send(&mut self.placer, commit, 0).await?;
+        if chain.block.len == 0 {
+            chain.record(&self.placer).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn close(mut self) -> Result<()> {
+        let call = Complete { handle: self.placer.handle, last: self.finalize().await? };
+        self.placer.session.mutate(call).await
+    }
+
+    async fn next_block(&mut self) -> Result<Chain> {
+        match self.untouched.take() {
+            Some(block) if block.len == 0 => Ok(Chain::new(block, Vec::new())),
+            Some(block) => Chain::reopen(&mut self.placer, block).await,
+            None => {
+                let previous = self.finalize().await?;
+                let block = self.placer.add_block(previous, now_ms() + PATIENCE_MS).await?;
+                Ok(Chain::new(block, Vec::new()))
+            }
+        }
+    }
+
+    async fn finalize(&mut self) -> Result<Option<Written>> {
+        let Some(chain) = &mut self.chain else { return Ok(None) };
+        chain.send(&mut self.placer, Commit::Finalize, 0).await?;
+        Ok(Some(chain.written()))
+    }
+}
+
+struct Placer<'a> {
+    session: &'a Session,
+    handle: Handle,
+    failed: Vec<NodeId>,
+}
+
+impl Placer<'_> {
+    async fn add_block(
+        &mut self,
+        previous: Option<Written>,
+        deadline_ms: u64,
+    ) -> Result<LocatedBlock> {
+        loop {
+            let (handle, previous, exclude) = (self.handle, previous.clone(), self.failed.clone());
+            match self.session.mutate(AddBlock { handle, previous, exclude }).await {
+                Err(it) if it.kind == ErrorKind::NoReplicas && now_ms() < deadline_ms => {}
+                outcome => return outcome,
+            }
+            self.failed.clear();
+            sleep(skewed(1000)).await;
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Packet {
+    offset: u64,
+    end: u64,
+    commit: Commit,
+}
+
+struct Chain {
+    /// Its `len` is the flushed length that the NameNode knows.
+    block: LocatedBlock,
+    format: CellFormat,
+    /// The whole block. Cells that an append does not send again are blank.
+    bytes: Vec<u8>,
+    /// The end of the latest packet.
+    packed: u64,
+    head: Option<Connection<DataNode>>,
+    unacked: VecDeque<Packet>,
+    replies: VecDeque<LocalBoxFuture<'static, Result<()>>>,
+    acked: u64,
+    flushed: u64,
+}
+
+impl Chain {
+    fn new(block: LocatedBlock, bytes: Vec<u8>) -> Self {
+        let (len, (format, head, unacked, replies)) = (block.len, Default::default());
+        Self { block, format, bytes, packed: len, head, unacked, replies, acked: len, flushed: len }
+    }
+
+    async fn reopen(placer: &mut Placer<'_>, block: LocatedBlock) -> Result<Self> {
+        let start = CellFormat::default().cell_floor(block.len - 1);
+        let mut bytes = vec![0; start as usize];
+        bytes.extend(reader::fetch(&placer.session.world, &block, start, block.len).await?);
+        let mut chain = Self::new(block, bytes);
+        chain.resume(placer, None, now_ms() + PATIENCE_MS).await?;
+        count("block reopened");
+        Ok(chain)
+    }
+
+    fn len(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+
+    fn written(&self) -> Written {
+        let nodes = self.block.nodes.iter().map(|node| node.id).collect();
+        Written { block: self.block.id, stamp: self.block.stamp, len: self.flushed, nodes }
+    }
+
+    async fn record(&mut self, placer: &Placer<'_>) -> Result<()> {
+        placer
+            .session
+            .mutate(UpdateBlock { handle: placer.handle, written: self.written() })
+            .await?;
+        self.block.len = self.flushed;
+        Ok(())
+    }
+
+    async fn send(&mut self, placer: &mut Placer<'_>, commit: Commit, window: usize) -> Result<()> {
+        let (offset, end) = (self.format.cell_floor(self.packed), self.len());
+        self.packed = end;
+        self.unacked.push_back(Packet { offset, end, commit });
+        let (deadline_ms, mut window) = (now_ms() + PATIENCE_MS, window);
+        while let Err(failure) = self.pump(placer, window).await {
+            self.recover(placer, failure, deadline_ms).await?;
+            window = 0;
+        }
+        Ok(())
+    }
+
+    async fn pump(&mut self, placer: &Placer<'_>, window: usize) -> Result<()> {
+        while let Some(&packet) = self.unacked.get(self.replies.len()) {
+            let is_first = self.acked == 0 && self.replies.is_empty();
+            let expected_len = if one_in(2) { 0 } else { skewed(1 << 20) };
+            let stage = if is_first { Stage::Create { expected_len } } else { Stage::Continue };
+            let reply = self.call(placer, self.block.stamp, stage, packet);
+            self.replies.push_back(reply);
+        }
+        while self.unacked.len() > window {
+            self.replies.pop_front().expect("each packet was sent").await?;
+            let packet = self.unacked.pop_front().expect("each reply has its packet");
+            self.acked = packet.end;
+            if packet.commit >= Commit::Flush {
+                self.flushed = self.acked;
+            }
+        }
+        Ok(())
+    }
+
+    fn call(
+        &mut self,
+        placer: &Placer,
+        stamp: Stamp,
+        stage: Stage,
+        Packet { offset, end, commit }: Packet,
+    ) -> LocalBoxFuture<'static, Result<()>> {
+        let (world, block, format) = (&placer.session.world, self.block.id, self.format);
+        let mut data = self.bytes[offset as usize..end as usize].to_vec();
+        if let Some(byte) = data.first_mut().filter(|_| world.has(Plant::FlippedByte)) {
+            *byte ^= 1;
+        }
+        let (len, downstream) = (data.len() as u32, self.block.nodes[1..].to_vec());
+        let call = Write { block, stamp, stage, format, offset, len, commit, downstream };
+        let head = self.head.get_or_insert_with(|| world.node(self.block.nodes[0].id).port.dial());
+        datanode::send(head, call, format.encode(block, offset, &data).into())
+    }
+
+    async fn recover(
+        &mut self,
+        placer: &mut Placer<'_>,
+        failure: Error,
+        deadline_ms: u64,
+    ) -> Result<()> {
+        self.replies.clear();
+        self.head = None;
+        if self.acked > 0 {
+            self.resume(placer, Some(failure), deadline_ms).await?;
+            count("chain mended");
+            return Ok(());
+        }
+        self.blame(placer, &failure);
+        placer.session.mutate(AbandonBlock { handle: placer.handle, block: self.block.id }).await?;
+        count("block abandoned");
+        self.block = placer.add_block(None, deadline_ms).await?;
+        Ok(())
+    }
+
+    async fn resume(
+        &mut self,
+        placer: &mut Placer<'_>,
+        mut failure: Option<Error>,
+        deadline_ms: u64,
+    ) -> Result<()> {
+        loop {
+            let reserve = ReserveStamp { handle: placer.handle, block: self.block.id };
+            let stamp = placer.session.mutate(reserve).await?;
+            if let Some(failure) = failure {
+                let position = self.blame(placer, &failure);
+                if self.block.nodes.len() > 1 {
+                    self.block.nodes.remove(position);
+                } else if failure.kind == ErrorKind::Unavailable && now_ms() < deadline_ms {
+                    sleep(skewed(1000)).await;
+                } else {
+                    return Err(failure);
+                }
+            }
+            let stage = Stage::Resume { min_stamp: self.block.stamp, min_len: self.acked };
+            let offset = self.format.cell_floor(self.acked);
+            let empty = Packet { offset, end: offset, commit: Commit::None };
+            self.head = None;
+            failure = self.call(placer, stamp, stage, empty).await.err();
+            if failure.is_none() {
+                self.block.stamp = stamp;
+                return self.record(placer).await;
+            }
+        }
+    }
+
+    fn blame(&self, placer: &mut Placer, failure: &Error) -> usize {
+        let nodes = &self.block.nodes;
+        let named = nodes.iter().position(|node| failure.culprit == Some(Culprit::Node(node.id)));
+        let position = named.unwrap_or(0);
+        placer.failed.push(nodes[position].id);
+        position
+    }
+}
