@@ -7,6 +7,8 @@ use ringfs_core::cells::CrcKind;
 use ringfs_core::{BlockId, CellFormat, Replica, ReplicaState, Stamp};
 use smallvec::SmallVec;
 
+use crate::Pool;
+
 /// Consecutive ranges of device bytes that hold one run of a replica's encoding.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Spans(pub SmallVec<[Range<u64>; 1]>);
@@ -61,21 +63,32 @@ impl Stored {
     }
 }
 
+/// What some pages of a body were written with, at most one buffer of them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Proof {
+    pub span: Range<u64>,
+    pub crc: u32,
+}
+
 /// A change to a shard's replicas. It does not depend on earlier ones.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Record {
     Put(Stored),
     Delete(BlockId),
+    /// Changes nothing. It is for the `Put` of the same block in the same frame.
+    Proof(Proof),
 }
 
-/// A record's tag is its state's position here. A deletion has the next.
+/// A record's tag is its state's position here. A deletion and a proof have the next.
 const STATES: [ReplicaState; 3] =
     [ReplicaState::Writing, ReplicaState::Interrupted, ReplicaState::Finalized];
 const DELETE: u8 = STATES.len() as u8;
+const PROOF: u8 = DELETE + 1;
 const KINDS: [CrcKind; 2] = [CrcKind::Crc32c, CrcKind::Crc32];
 
 impl Record {
     pub const DELETE_BYTES: usize = 9;
+    pub const PROOF_BYTES: usize = 25;
 
     pub const fn put_bytes(spans: usize) -> usize {
         26 + 12 * spans
@@ -91,10 +104,7 @@ impl Record {
         out.put_u32_le(replica.len as u32);
         for spans in [body, tail] {
             out.put_u16_le(u16::try_from(spans.0.len()).expect("extents have a least size"));
-            for span in &spans.0 {
-                out.put_u64_le(span.start);
-                out.put_u32_le((span.end - span.start) as u32);
-            }
+            spans.0.iter().for_each(|span| encode_span(span, out));
         }
     }
 
@@ -103,11 +113,23 @@ impl Record {
         out.put_u8(DELETE);
     }
 
+    pub fn encode_proof(block: BlockId, proof: &Proof, out: &mut Vec<u8>) {
+        out.put_u64_le(block.raw());
+        out.put_u8(PROOF);
+        encode_span(&proof.span, out);
+        out.put_u32_le(proof.crc);
+    }
+
     /// Takes one record off the front of `bytes`.
     pub fn decode(bytes: &mut &[u8]) -> Option<Self> {
         let block = BlockId::from_raw(bytes.try_get_u64_le().ok()?)?;
         let state = match bytes.try_get_u8().ok()? {
             DELETE => return Some(Self::Delete(block)),
+            PROOF => {
+                let fits = |span: &Range<u64>| span.end - span.start <= Pool::MAX_BYTES as u64;
+                let (span, crc) = (decode_span(bytes).filter(fits)?, bytes.try_get_u32_le().ok()?);
+                return Some(Self::Proof(Proof { span, crc }));
+            }
             tag => *STATES.get(usize::from(tag))?,
         };
         let kind = *KINDS.get(usize::from(bytes.try_get_u8().ok()?))?;
@@ -116,14 +138,20 @@ impl Record {
         let replica = Replica { block, stamp: Stamp(word()?), len: word()?.into(), state };
         let mut spans = || {
             let count = bytes.try_get_u16_le().ok()?;
-            let span = |_| {
-                let start = bytes.try_get_u64_le().ok()?;
-                Some(start..start.checked_add(bytes.try_get_u32_le().ok()?.into())?)
-            };
-            (0..count).map(span).collect::<Option<_>>().map(Spans)
+            (0..count).map(|_| decode_span(bytes)).collect::<Option<_>>().map(Spans)
         };
         Some(Self::Put(Stored { replica, format, body: spans()?, tail: spans()? }))
     }
+}
+
+fn encode_span(span: &Range<u64>, out: &mut Vec<u8>) {
+    out.put_u64_le(span.start);
+    out.put_u32_le((span.end - span.start) as u32);
+}
+
+fn decode_span(bytes: &mut &[u8]) -> Option<Range<u64>> {
+    let start = bytes.try_get_u64_le().ok()?;
+    Some(start..start.checked_add(bytes.try_get_u32_le().ok()?.into())?)
 }
 
 #[cfg(test)]
@@ -139,13 +167,17 @@ mod tests {
         let mut bytes = Vec::new();
         Record::encode_put(&stored, &mut bytes);
         Record::encode_delete(block, &mut bytes);
+        let proof = Proof { span: 8192..12288, crc: 5 };
+        Record::encode_proof(block, &proof, &mut bytes);
         let golden = b"\x10\0\0\0\0\0\x01\0\x02\0\0\x02\0\0\x07\0\0\0\x04\x10\0\0\
             \x01\0\0\x20\0\0\0\0\0\0\0\x10\0\0\x01\0\x2c\x01\0\0\0\0\0\0\x28\0\0\0\
-            \x10\0\0\0\0\0\x01\0\x03";
+            \x10\0\0\0\0\0\x01\0\x03\
+            \x10\0\0\0\0\0\x01\0\x04\0\x20\0\0\0\0\0\0\0\x10\0\0\x05\0\0\0";
         assert_eq!(bytes, golden);
-        assert_eq!(bytes.len(), Record::put_bytes(2) + Record::DELETE_BYTES);
+        assert_eq!(bytes.len(), Record::put_bytes(2) + Record::DELETE_BYTES + Record::PROOF_BYTES);
         let mut rest = &bytes[..];
         assert_eq!(Record::decode(&mut rest), Some(Record::Put(stored)));
         assert_eq!(Record::decode(&mut rest), Some(Record::Delete(block)));
+        assert_eq!(Record::decode(&mut rest), Some(Record::Proof(proof)));
     }
 }

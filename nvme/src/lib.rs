@@ -6,8 +6,11 @@
 //! Three rules keep it whole across a power loss:
 //!
 //! 1. A page that holds committed bytes is never written again.
-//! 2. A body is synced before a journal record names it.
-//! 3. Space is reused only when the record that freed it is synced, and its reads have drained.
+//! 2. A body is synced before a journal record names it, or else the record's frame has a *proof*
+//!    of the new pages: their CRC. A frame that is not known to be synced counts only if its proofs
+//!    hold. So a stream that flushes all the time needs no sync.
+//! 3. Space is reused only when the record that freed it is synced, its reads have drained, and no
+//!    replay will check a proof of it.
 //!
 //! [`Disk::open`] and [`Disk::recover`] give a [`Shard`] for each core, which becomes a [`Store`]
 //! on its own thread. Nothing here depends on a particular executor.

@@ -73,7 +73,14 @@ impl Store {
         let garbage = std::mem::take(&mut self.shard.borrow_mut().garbage);
         if !garbage.is_empty() {
             let epoch = self.epoch.take();
+            let has_proofs =
+                garbage.has_extents() && std::mem::take(&mut self.shard.borrow_mut().has_proofs);
             self.sync().await?;
+            if has_proofs {
+                // A replay must not check them against the next user's bytes.
+                let (number, synced) = (self.shard.borrow().number, self.progress.synced.get());
+                self.volume.publish(&self.io, |roots| roots[number].synced = synced).await?;
+            }
             self.view_dropped.until(|| Rc::strong_count(&epoch) == 1).await;
             garbage.free(&self.volume);
         }
@@ -128,7 +135,7 @@ impl Store {
                         && shard.index.get(stored.replica.block).as_ref() == Some(stored)
                     {
                         let moved = Stored { tail: Spans::default(), ..stored.clone() };
-                        shard.put(moved, &tail, u64::MAX)?;
+                        shard.put(moved, &tail, u64::MAX, &[])?;
                     }
                 }
                 if self.shard.borrow().journal.unwritten().len() > 1 {

@@ -34,8 +34,13 @@ pub(crate) async fn recover(io: &Io, geometry: Geometry, seed: u64) -> Result<Ve
     let Geometry { name, owner, capacity, written, shards } = geometry;
     // What a killed process left in the device's cache must not vanish after we build on it.
     io.sync().await?;
-    let superblock = Superblock::read(io, owner).await?;
-    let (indexes, chains) = read_journals(io, &superblock.roots, shards).await?;
+    let mut superblock = Superblock::read(io, owner).await?;
+    let roots = superblock.roots.clone();
+    let (indexes, chains) = read_journals(io, &mut superblock.roots, shards).await?;
+    // The new journals may take pages that a proof covers, and a crash may make us replay again.
+    if superblock.roots != roots {
+        superblock.write(io).await?;
+    }
 
     let mut shares: HashMap<u64, Arc<()>> =
         chains.into_iter().map(|it| (it, Arc::new(()))).collect();
@@ -63,7 +68,8 @@ pub(crate) async fn recover(io: &Io, geometry: Geometry, seed: u64) -> Result<Ve
     let (mut shards, mut roots) = (Vec::new(), Vec::new());
     for (number, (index, segments)) in indexes.into_iter().zip(holdings).enumerate() {
         let (journal, garbage) = (Journal::new(&volume, rng.u64(..))?, Garbage::default());
-        let mut shard = Shard { volume: volume.clone(), number, index, journal, segments, garbage };
+        let (volume, has_proofs) = (volume.clone(), false);
+        let mut shard = Shard { volume, number, index, journal, segments, garbage, has_proofs };
         roots.push(write_checkpoint(io, &mut shard).await?);
         shards.push(shard);
     }
@@ -82,7 +88,7 @@ fn retired(share: impl FnOnce() -> Arc<()>) -> Segment {
 }
 
 /// Gives the replicas of each new shard, and the segments of the old journals.
-async fn read_journals(io: &Io, roots: &[Root], shards: u16) -> Result<(Vec<Index>, Vec<u64>)> {
+async fn read_journals(io: &Io, roots: &mut [Root], shards: u16) -> Result<(Vec<Index>, Vec<u64>)> {
     let mut indexes: Vec<Index> = (0..shards).map(|_| Index::default()).collect();
     let mut chains = Vec::new();
     for root in roots {
@@ -94,8 +100,9 @@ async fn read_journals(io: &Io, roots: &[Root], shards: u16) -> Result<(Vec<Inde
                 indexes[usize::from(stored.replica.block.shard(shards))].put(stored);
             }
             Record::Delete(block) => drop(indexes[usize::from(block.shard(shards))].remove(block)),
+            Record::Proof(_) => {}
         };
-        chains.extend(replay(io, *root, apply).await?);
+        chains.extend(replay(io, root, apply).await?);
     }
     Ok((indexes, chains))
 }

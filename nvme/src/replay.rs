@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
+use ringfs_core::crc::crc32c;
 use ringfs_core::{Result, ensure, error};
 
 use crate::PAGE;
 use crate::device::Io;
 use crate::frame::Found;
-use crate::layout::Record;
+use crate::layout::{Proof, Record};
 use crate::ranges::segment_span;
 use crate::superblock::Root;
 
@@ -18,16 +19,26 @@ struct Doubtful {
     records: Vec<u8>,
 }
 
-/// Gives each surviving record to `apply`, in order. Returns the segments that hold them.
-pub(crate) async fn replay(io: &Io, root: Root, mut apply: impl FnMut(Record)) -> Result<Vec<u64>> {
-    let mut apply_all = |frame: Doubtful| -> Result<()> {
-        let mut rest = &frame.records[..];
+impl Doubtful {
+    fn decode(&self) -> Result<Vec<Record>> {
+        let (mut rest, mut records) = (&self.records[..], Vec::new());
         while !rest.is_empty() {
             let record = Record::decode(&mut rest);
-            apply(record.ok_or_else(|| error!(Corrupt, "its journal has a malformed record"))?);
+            records
+                .push(record.ok_or_else(|| error!(Corrupt, "its journal has a malformed record"))?);
         }
-        Ok(())
-    };
+        Ok(records)
+    }
+}
+
+/// Gives each surviving record to `apply`, in order. Returns the segments that hold them.
+///
+/// The device must have been synced. `root.synced` is raised past the proofs that were checked.
+pub(crate) async fn replay(
+    io: &Io,
+    root: &mut Root,
+    mut apply: impl FnMut(Record),
+) -> Result<Vec<u64>> {
     let (mut expected, mut synced) = (root.first, root.synced);
     let (mut chain, mut doubtful) = (Vec::new(), VecDeque::new());
     let mut next = Some(root.segment);
@@ -57,7 +68,7 @@ pub(crate) async fn replay(io: &Io, root: Root, mut apply: impl FnMut(Record)) -
         }
         // A tail that rots after its sync fails its own checksums, and harms no other replica.
         while let Some(frame) = doubtful.pop_front_if(|frame| frame.sequence <= synced) {
-            apply_all(frame)?;
+            frame.decode()?.into_iter().for_each(&mut apply);
         }
     }
     ensure!(
@@ -66,6 +77,27 @@ pub(crate) async fn replay(io: &Io, root: Root, mut apply: impl FnMut(Record)) -
         "its journal is damaged at frame {expected}, which was synced; nothing was changed. \
          Restore the device, or wipe it if its blocks have replicas elsewhere"
     );
-    doubtful.into_iter().take_while(|frame| frame.tails_intact).try_for_each(apply_all)?;
+    for frame in doubtful.into_iter().take_while(|frame| frame.tails_intact) {
+        let records = frame.decode()?;
+        let is_proof = |record: &Record| matches!(record, Record::Proof(_));
+        if records.iter().any(is_proof) {
+            if !proofs_hold(io, &records).await? {
+                break;
+            }
+            root.synced = frame.sequence;
+        }
+        records.into_iter().for_each(&mut apply);
+    }
     Ok(chain)
+}
+
+async fn proofs_hold(io: &Io, records: &[Record]) -> Result<bool> {
+    for record in records {
+        if let Record::Proof(Proof { span, crc }) = record
+            && crc32c(&io.read(span.clone()).await?) != *crc
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

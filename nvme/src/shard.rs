@@ -9,7 +9,7 @@ use ringfs_core::{BlockId, Result};
 
 use crate::index::Index;
 use crate::journal::Journal;
-use crate::layout::{Record, Spans, Stored};
+use crate::layout::{Proof, Record, Spans, Stored};
 use crate::ranges::segment_span;
 use crate::{SEGMENT, Volume};
 
@@ -36,6 +36,10 @@ impl Garbage {
         self.extents.is_empty() && self.segments.is_empty()
     }
 
+    pub fn has_extents(&self) -> bool {
+        !self.extents.is_empty()
+    }
+
     pub fn free(self, volume: &Volume) {
         let last_share = |(number, share)| Arc::into_inner(share).map(|()| segment_span(number));
         let segments = self.segments.into_iter().filter_map(last_share);
@@ -51,6 +55,8 @@ pub struct Shard {
     pub(crate) journal: Journal,
     pub(crate) segments: HashMap<u64, Segment>,
     pub(crate) garbage: Garbage,
+    /// Whether a proof was logged since the root last said how far the journal is synced.
+    pub(crate) has_proofs: bool,
 }
 
 /// The segment of a piece of a tail, and what the piece adds to its `live`.
@@ -60,16 +66,27 @@ pub(crate) fn weigh(piece: &Range<u64>) -> (u64, u64) {
 
 impl Shard {
     /// Logs `stored`, with `more` at the end of its tail. Its body starts with `kept` bytes of the
-    /// one that it replaces.
-    pub(crate) fn put(&mut self, mut stored: Stored, more: &[u8], kept: u64) -> Result<()> {
-        let record = Record::put_bytes(stored.body.0.len() + stored.tail.0.len() + 1);
-        let frame = self.journal.frame(&self.volume, more.len() + record)?;
+    /// one that it replaces, and is synced but for the pages of `proofs`.
+    pub(crate) fn put(
+        &mut self,
+        mut stored: Stored,
+        more: &[u8],
+        kept: u64,
+        proofs: &[Proof],
+    ) -> Result<()> {
+        let records = Record::put_bytes(stored.body.0.len() + stored.tail.0.len() + 1)
+            + proofs.len() * Record::PROOF_BYTES;
+        let frame = self.journal.frame(&self.volume, more.len() + records)?;
         if !more.is_empty() {
             let start = frame.span().end - frame.records.len() as u64;
             stored.tail.0.push(start..start + more.len() as u64);
             frame.tails.extend_from_slice(more);
         }
         Record::encode_put(&stored, &mut frame.records);
+        for proof in proofs {
+            Record::encode_proof(stored.replica.block, proof, &mut frame.records);
+            self.has_proofs = true;
+        }
         for (number, weight) in stored.tail.0.iter().map(weigh) {
             self.segments.entry(number).or_default().live += weight;
         }

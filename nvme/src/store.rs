@@ -98,7 +98,7 @@ impl Store {
         let mut shard = self.shard.borrow_mut();
         let stored = shard.index.get(replica.block).filter(|it| it.replica.len == replica.len);
         let stored = stored.expect("the caller has just seen this replica");
-        shard.put(Stored { replica, ..stored }, &[], u64::MAX)
+        shard.put(Stored { replica, ..stored }, &[], u64::MAX, &[])
     }
 
     /// Removes a replica that has no [`Writer`](crate::Writer). It works on a full device.

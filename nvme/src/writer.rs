@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use ringfs_core::crc::crc32c;
 use ringfs_core::limits::MAX_BLOCK_BYTES;
 use ringfs_core::{BlockId, CellFormat, Replica, ReplicaState, Result, Stamp, ensure};
 
 use crate::device::Pending;
-use crate::layout::{Spans, Stored};
+use crate::layout::{Proof, Spans, Stored};
 use crate::volume::LEAST_EXTENT;
 use crate::{Buffer, Operation, PAGE, Store, View};
 
@@ -15,6 +16,8 @@ use crate::{Buffer, Operation, PAGE, Store, View};
 const MOST_PIECES: usize = 64;
 /// Device writes in flight.
 const MOST_WRITES: usize = 8;
+/// Past this much between two commits, a sync is cheaper than proofs.
+const MOST_PROVEN: u64 = 8 << 20;
 /// Taken ahead of need.
 const MOST_AHEAD: u64 = 272 << 20;
 
@@ -37,6 +40,10 @@ pub struct Writer {
     /// How much of `tail` equals the start of the tail in the index.
     logged: usize,
     has_new_data: bool,
+    /// Whether this writer has added to the body.
+    has_new_body: bool,
+    /// Of all the body that is not committed, if they are kept.
+    proofs: Option<Vec<Proof>>,
     writes: VecDeque<Pending>,
 }
 
@@ -60,6 +67,8 @@ impl Writer {
             tail: Vec::new(),
             logged: 0,
             has_new_data: false,
+            has_new_body: false,
+            proofs: None,
             writes: VecDeque::new(),
         }
     }
@@ -94,6 +103,13 @@ impl Writer {
     /// A packet at `offset` is stored without a copy if its buffer has this much room in front.
     pub fn headroom(format: CellFormat, offset: u64) -> usize {
         (format.encoded_len(offset) % PAGE) as usize
+    }
+
+    /// Says that what is added next will soon be committed, which then needs no sync.
+    pub fn expect_commit(&mut self) {
+        if self.body_len == self.committed_body {
+            self.proofs.get_or_insert_default();
+        }
     }
 
     /// Adds verified `cells`, which start with the replica's short last cell, if it has one, and
@@ -135,18 +151,15 @@ impl Writer {
     pub async fn commit(&mut self, stamp: Stamp, state: ReplicaState) -> Result<()> {
         let store = self.store.clone();
         // A large replica ends in its own extent, so that it keeps no journal segment alive.
-        if state == ReplicaState::Finalized
-            && self.body_len > self.committed_body
-            && !self.tail.is_empty()
-        {
+        if state == ReplicaState::Finalized && self.has_new_body && !self.tail.is_empty() {
             let last = store.io.pool.pages_of(&[&std::mem::take(&mut self.tail)]);
             let end = self.body_len + last.len() as u64;
             self.expected_len = self.len;
             self.reserve(end, end).await?;
             self.write(last).await?;
         }
-        if self.body_len > self.committed_body {
-            self.drain(0).await?;
+        self.drain(0).await?;
+        if self.body_len > self.committed_body && self.proofs.is_none() {
             store.barrier().await?;
         }
         if self.has_new_data && !self.tail.is_empty() {
@@ -156,20 +169,22 @@ impl Writer {
 
         let mut shard = store.shard.borrow_mut();
         let mut tail = Spans::default();
-        if self.logged > 0 && state != ReplicaState::Finalized {
+        if self.logged > 0 {
             let old = shard.index.get(self.block).expect("this writer committed it").tail;
-            if old.0.len() < MOST_PIECES {
+            // A closed replica's tail is one piece, so that it takes one read.
+            if !self.has_new_data && old.0.len() == 1 {
+                tail = old;
+            } else if state != ReplicaState::Finalized && old.0.len() < MOST_PIECES {
                 tail = old.part(0..self.logged as u64);
             }
         }
         let more = &self.tail[tail.len() as usize..];
         let replica = Replica { block: self.block, stamp, len: self.len, state };
         let body = self.extents.part(0..self.body_len);
-        shard.put(
-            Stored { replica, format: self.format, body, tail },
-            more,
-            self.committed_body,
-        )?;
+        let stored = Stored { replica, format: self.format, body, tail };
+        // A writer that commits once is likely to again.
+        let proofs = self.proofs.replace(Vec::new()).unwrap_or_default();
+        shard.put(stored, more, self.committed_body, &proofs)?;
         (self.committed_body, self.has_new_data) = (self.body_len, false);
         self.logged = self.format.stable_len(self.len).saturating_sub(self.body_len) as usize;
         Ok(())
@@ -200,13 +215,18 @@ impl Writer {
 
     async fn write(&mut self, pages: Buffer) -> Result<()> {
         self.drain(MOST_WRITES - 1).await?;
+        self.proofs.take_if(|_| self.body_len - self.committed_body > MOST_PROVEN);
         let mut from = 0;
         for span in self.extents.part(self.body_len..self.body_len + pages.len() as u64).0 {
             let to = from + (span.end - span.start) as usize;
             let write = Operation::Write(span.start, pages.clone().slice(from..to));
             self.writes.push_back(self.store.io.start(write));
+            if let Some(proofs) = &mut self.proofs {
+                proofs.push(Proof { span, crc: crc32c(&pages[from..to]) });
+            }
             from = to;
         }
+        self.has_new_body = true;
         (self.body_len, self.logged) = (self.body_len + pages.len() as u64, 0);
         Ok(())
     }
