@@ -118,6 +118,13 @@ impl DatanodeId {
     }
 }
 
+impl DatanodeInfo {
+    /// Hadoop writes a rack as a path.
+    pub fn set_rack(&mut self, rack: &str) {
+        self.location = Some(["/", rack.trim_start_matches('/')].concat());
+    }
+}
+
 impl From<&NodeAddress> for DatanodeInfo {
     fn from(node: &NodeAddress) -> Self {
         Self { id: DatanodeId::new(node.id, &node.address), ..Self::default() }

@@ -20,7 +20,10 @@ classes! {
     NOT_EMPTY = "org.apache.hadoop.fs.PathIsNotEmptyDirectoryException";
     ACCESS_CONTROL = "org.apache.hadoop.security.AccessControlException";
     ALREADY_BEING_CREATED = "org.apache.hadoop.hdfs.protocol.AlreadyBeingCreatedException";
-    RECOVERY_IN_PROGRESS = "org.apache.hadoop.hdfs.protocol.RecoveryInProgressException";
+    NAME_TOO_LONG = "org.apache.hadoop.hdfs.protocol.FSLimitException"
+        "$PathComponentTooLongException";
+    SNAPSHOT = "org.apache.hadoop.hdfs.protocol.SnapshotException";
+    XATTR_NOT_FOUND = "org.apache.hadoop.hdfs.protocol.XAttrNotFoundException";
     LEASE_EXPIRED = "org.apache.hadoop.hdfs.server.namenode.LeaseExpiredException";
     SAFE_MODE = "org.apache.hadoop.hdfs.server.namenode.SafeModeException";
     REPLICA_NOT_FOUND = "org.apache.hadoop.hdfs.server.datanode.ReplicaNotFoundException";
@@ -42,9 +45,18 @@ impl Exception {
     pub fn new(class: &'static str, message: impl Into<String>) -> Self {
         Self { class, message: message.into() }
     }
+
+    /// Whether the same call may succeed soon, here or on another NameNode.
+    pub fn is_temporary(&self) -> bool {
+        matches!(self.class, STANDBY | RETRIABLE)
+    }
+
+    /// Refuses a call that needs a feature which ringfs lacks.
+    pub fn unbuilt(feature: &str) -> Self {
+        Self::new(UNSUPPORTED, format!("ringfs does not support {feature}"))
+    }
 }
 
-/// The class that most calls give for each kind. A method may choose another.
 impl From<Error> for Exception {
     fn from(error: Error) -> Self {
         let class = match error.kind {
@@ -56,6 +68,10 @@ impl From<Error> for Exception {
             ErrorKind::PermissionDenied => ACCESS_CONTROL,
             ErrorKind::Busy => ALREADY_BEING_CREATED,
             ErrorKind::LeaseLost => LEASE_EXPIRED,
+            ErrorKind::InvalidArgument => HADOOP_ILLEGAL_ARGUMENT,
+            ErrorKind::NameTooLong => NAME_TOO_LONG,
+            ErrorKind::SafeMode => SAFE_MODE,
+            ErrorKind::Unavailable => RETRIABLE,
             ErrorKind::NotLeader => STANDBY,
             ErrorKind::MissingReplica => REPLICA_NOT_FOUND,
             ErrorKind::Protocol => RPC_SERVER,

@@ -4,6 +4,7 @@
 pub mod common;
 pub mod exception;
 pub mod ipc;
+pub mod namenode;
 pub mod schema;
 pub mod transfer;
 

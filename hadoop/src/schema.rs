@@ -1,24 +1,12 @@
-//! Declares protobuf messages, and keeps their shapes so that a test can compare them with
-//! Hadoop's descriptors.
+//! Declares protobuf messages. `tests/hadoop/test_messages.py` reads the declarations, and compares
+//! them with the descriptors in Hadoop's jars.
 
 use prost::Message;
 use ringfs_core::{Result, error};
 
-/// One field of a message, in the words of its declaration.
-#[derive(Clone, Copy, Debug)]
-pub struct Field {
-    pub tag: u32,
-    pub name: &'static str,
-    pub label: &'static str,
-    pub kind: &'static str,
-    /// Of a field that is a message itself.
-    pub fields: &'static [Field],
-}
-
-/// A message that [`messages!`] declared.
+/// A message that `messages!` declared.
 pub trait Shaped: Message + Default {
     const NAME: &'static str;
-    const FIELDS: &'static [Field];
 
     fn parse(bytes: &[u8]) -> Result<Self> {
         Self::decode(bytes).map_err(|cause| error!(Protocol, "malformed {}: {cause}", Self::NAME))
@@ -29,10 +17,10 @@ pub trait Shaped: Message + Default {
 ///
 /// A field is `TAG name: LABEL KIND`, where the label is `required`, `optional` or `repeated`, and
 /// the kind is a protobuf scalar or `message<Type>`. An enum is an `int32`. Fields have Hadoop's
-/// names in snake case.
+/// names in snake case, but for `subject`, which stands for any name.
 macro_rules! messages {
     ($($(#[$doc:meta])* $name:ident {
-        $($(#[$note:meta])* $tag:tt $field:ident: $label:ident $kind:ident $(<$of:ty>)?),* $(,)?
+        $($(#[$note:meta])* $tag:literal $field:ident: $label:ident $kind:ident $(<$of:ty>)?),* $(,)?
     })*) => {$(
         $(#[$doc])*
         #[derive(Clone, PartialEq, prost::Message)]
@@ -44,13 +32,6 @@ macro_rules! messages {
 
         impl $crate::schema::Shaped for $name {
             const NAME: &'static str = stringify!($name);
-            const FIELDS: &'static [$crate::schema::Field] = &[$($crate::schema::Field {
-                tag: $tag,
-                name: stringify!($field),
-                label: stringify!($label),
-                kind: stringify!($kind),
-                fields: $crate::schema::fields_of!($($of)?),
-            }),*];
         }
     )*};
 }
@@ -73,13 +54,4 @@ macro_rules! rust_type {
     (uint64) => { u64 };
 }
 
-macro_rules! fields_of {
-    () => {
-        &[]
-    };
-    ($of:ty) => {
-        <$of as $crate::schema::Shaped>::FIELDS
-    };
-}
-
-pub(crate) use {fields_of, messages, rust_type};
+pub(crate) use {messages, rust_type};

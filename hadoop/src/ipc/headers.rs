@@ -9,6 +9,10 @@ pub const SASL_ID: i32 = -33;
 /// Of a failure that belongs to no call.
 pub const NO_ID: i32 = -1;
 
+/// The last byte of the preamble.
+pub const AUTH_NONE: u8 = 0;
+pub const AUTH_SASL: u8 = SASL_ID as u8;
+
 pub const KIND_PROTOBUF: i32 = 2;
 
 pub const STATUS_SUCCESS: i32 = 0;

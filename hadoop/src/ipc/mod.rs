@@ -1,9 +1,10 @@
 //! The serving side of Hadoop's IPC, version 9.
 //!
-//! A connection opens with a seven-byte preamble. Frames follow, each a big-endian length and then
-//! messages that have their own varint lengths. The first frames settle SASL and name the user; the
-//! rest are calls, whose replies may leave in any order.
+//! A connection opens with a seven-byte preamble, and frames follow. The first settle SASL and name
+//! the user; the rest are calls, whose replies may leave in any order.
 
+pub mod caller;
+mod frame;
 pub mod headers;
 mod reply;
 mod server;

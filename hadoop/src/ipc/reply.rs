@@ -3,6 +3,7 @@
 use prost::Message;
 
 use super::VERSION;
+use super::frame::{self, put};
 use super::headers::*;
 use crate::exception::{self, Exception};
 
@@ -21,7 +22,7 @@ impl CallId {
 
     /// Appends the frame of a successful reply to `out`.
     pub fn reply(self, response: &impl Message, out: &mut Vec<u8>) {
-        frame(out, &self.header(STATUS_SUCCESS), |out| put(response, out));
+        frame::write(out, &self.header(STATUS_SUCCESS), |out| put(response, out));
     }
 
     /// Appends a failure, after which the connection goes on.
@@ -41,7 +42,7 @@ impl CallId {
             error_detail: Some(detail),
             ..self.header(status)
         };
-        frame(out, &header, |_| {});
+        frame::write(out, &header, |_| {});
     }
 
     fn header(self, status: i32) -> RpcResponseHeader {
@@ -53,17 +54,4 @@ impl CallId {
             ..RpcResponseHeader::default()
         }
     }
-}
-
-fn frame(out: &mut Vec<u8>, header: &RpcResponseHeader, body: impl FnOnce(&mut Vec<u8>)) {
-    let start = out.len();
-    out.extend([0; 4]);
-    put(header, out);
-    body(out);
-    let len = (out.len() - start - 4) as u32;
-    out[start..start + 4].copy_from_slice(&len.to_be_bytes());
-}
-
-fn put(message: &impl Message, out: &mut Vec<u8>) {
-    message.encode_length_delimited(out).expect("a vector grows");
 }

@@ -5,14 +5,13 @@ use ringfs_core::limits::KIB;
 use ringfs_core::{Result, ensure, error};
 use ringfs_rpc::Inbox;
 
+use super::frame::{LENGTH_BYTES, delimited};
 use super::headers::*;
 use super::{CallId, MAGIC, VERSION};
 use crate::exception::{self, Exception};
 use crate::schema::Shaped;
 
 const PREAMBLE_BYTES: usize = 7;
-const AUTH_NONE: u8 = 0;
-const AUTH_SASL: u8 = SASL_ID as u8;
 /// Of a frame that comes before the user is named.
 const MAX_GREETING_BYTES: usize = 8 * KIB;
 /// Of the name of a protocol or a method, which a refusal repeats.
@@ -113,7 +112,7 @@ impl Server {
                 if self.is_established() { self.max_frame_bytes } else { MAX_GREETING_BYTES };
             ensure!(len <= most, Protocol, "a frame of {len} bytes is past the limit of {most}");
             let Some(mut rest) = rest.get(..len) else { return Ok(None) };
-            let frame_len = 4 + len;
+            let frame_len = LENGTH_BYTES + len;
             if let Some(body) = self.read_frame(&mut rest, out)? {
                 let end = frame_len - rest.len();
                 return Ok(Some((frame_len, end - body.len()..end)));
@@ -170,13 +169,6 @@ fn after_preamble(preamble: &[u8; PREAMBLE_BYTES]) -> Result<Phase> {
         AUTH_SASL => Ok(Phase::Sasl),
         _ => Err(error!(Protocol, "authentication protocol {auth} is unknown")),
     }
-}
-
-/// Takes one message, which follows its length.
-fn delimited<'a>(frame: &mut &'a [u8]) -> Result<&'a [u8]> {
-    let len = prost::decode_length_delimiter(&mut *frame).ok();
-    let message = len.and_then(|len| frame.split_off(..len));
-    message.ok_or_else(|| error!(Protocol, "a message runs past the end of its frame"))
 }
 
 fn reread<M: Shaped>(message: &mut M, bytes: &[u8]) -> Result<()> {

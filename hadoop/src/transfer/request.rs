@@ -74,7 +74,7 @@ impl Request {
     /// Takes the next whole request from `inbox`, past the status of an earlier read. `pool` is
     /// the only one that is served. After an error, nothing more can be read.
     pub fn take(inbox: &mut Inbox, pool: &str) -> Result<Option<Self>> {
-        if let [len @ 1..=MAX_STATUS_BYTES, rest @ ..] = inbox.pending() {
+        while let [len @ 1..=MAX_STATUS_BYTES, rest @ ..] = inbox.pending() {
             let Some(status) = rest.get(..usize::from(*len)) else { return Ok(None) };
             ClientReadStatus::parse(status)?;
             inbox.take_bulk(1 + status.len());

@@ -1,0 +1,8 @@
+//! The protocols on a NameNode's port: ClientProtocol, and a few calls of others.
+
+mod convert;
+mod methods;
+pub mod requests;
+pub mod responses;
+
+pub use methods::{CLIENT, Change, Fixed, Lacking, METHODS, Query, Request, UNBUILT};
