@@ -14,6 +14,8 @@ use crate::raft::messages::{
     AppendEntries, Appended, Ballot, Campaign, CheckpointPart, Expect, InstallCheckpoint,
     RequestVote,
 };
+use crate::server::hadoop::Forward;
+use crate::state::hadoop::RetryId;
 
 const LEADER: LeaderId = LeaderId { term: 1, member: 2 };
 const ID: EntryId = EntryId { leader: LEADER, index: 3 };
@@ -34,6 +36,12 @@ fn first_write() -> Vec<u8> {
     let dir = tempfile::tempdir().unwrap();
     Log::create(&dir.path().join("log"), 0x0102_0304_0506_0708, [Record::Truncate(9)]).unwrap();
     std::fs::read(dir.path().join("log/000000000000.segment")).unwrap()[..96].to_vec()
+}
+
+fn forward() -> Forward {
+    let [user, protocol, method] = ["u", "p", "m"].map(String::from);
+    let (host, retry) = ([1, 2, 3, 4].into(), RetryId { client: [5; 16], call: 6 });
+    Forward { user, host, client: None, retry, protocol, method, body: vec![7] }
 }
 
 #[test]
@@ -66,6 +74,7 @@ fn stored_and_sent_types_keep_their_bytes() {
         message("ballot", Ballot { vote, last, granted: false }),
         message("part", CheckpointPart { first: true, bytes: vec![2, 3] }),
         message("install", InstallCheckpoint { vote }),
+        message("forward", forward()),
     ];
     let found = lines.concat();
     assert!(found == include_str!("golden.txt"), "the bytes are now:\n{found}");

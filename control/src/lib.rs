@@ -8,6 +8,7 @@
 //! | `server` | Connections, and the calls of clients, DataNodes and other members |
 //! | `pipeline` | Batches mutations into entries, applies entries, and answers their callers |
 //! | `node` | Leadership, linearizable reads, the state's actions, and when to checkpoint |
+//! | `groups` | The groups of each user, from this host's accounts |
 //! | `raft` | The storage and the network that openraft asks for |
 //! | `log`, `checkpoint`, `folder` | What is on disk |
 
@@ -16,6 +17,7 @@ mod disk;
 mod folder;
 #[cfg(test)]
 mod golden;
+mod groups;
 mod log;
 mod node;
 mod pipeline;

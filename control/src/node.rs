@@ -19,11 +19,13 @@ use tokio::time::{MissedTickBehavior, sleep};
 
 use crate::checkpoint::Checkpoints;
 use crate::folder::Identity;
+use crate::groups::Groups;
 use crate::log::{Batch, Log, Room};
 use crate::pipeline::Pipeline;
 use crate::raft::convert::Mirror;
 use crate::raft::{self, LogStore, Machine, Network, QUORUM_TIMEOUT, Raft};
 use crate::rounds::Rounds;
+use crate::server::hadoop::Relay;
 use crate::state::{Action, State};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -40,6 +42,8 @@ pub struct Node {
     pub machine: Machine,
     /// Wakes `drive`.
     pub changed: Arc<Notify>,
+    pub groups: Groups,
+    pub relay: Relay,
     network: Network,
     datanodes: DataNodes,
     read_rounds: Rounds,
@@ -74,6 +78,8 @@ impl Node {
             log,
             machine,
             changed,
+            groups: Groups::default(),
+            relay: Relay::new(network.clone()),
             network,
             datanodes,
             read_rounds,
@@ -178,6 +184,7 @@ impl Node {
             let leader = {
                 let metrics = changes.borrow_and_update();
                 let is_leader = metrics.state == ServerState::Leader;
+                self.relay.follow(metrics.current_leader);
                 let other = metrics.current_leader.filter(|id| *id != self.identity.member);
                 self.pipeline().leader_address =
                     other.and_then(|id| self.network.address(id)).cloned();

@@ -47,7 +47,7 @@ impl Network {
         self.addresses.get(member.checked_sub(1)? as usize)
     }
 
-    async fn dial(&self, member: u64) -> Result<Connection> {
+    pub async fn dial(&self, member: u64) -> Result<Connection> {
         let unknown = || error!(InvalidArgument, "members has no address for it");
         let cluster = Some(self.cluster);
         let hello = Hello { service: Service::NameNode, cluster, role: Role::NameNode };

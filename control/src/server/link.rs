@@ -11,6 +11,7 @@ use ringfs_rpc::{Call, Header, Outbox};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
+use super::hadoop::Pending;
 use crate::state::Reply;
 
 /// A connection is not read while it is at one of these limits.
@@ -41,12 +42,21 @@ impl Link {
         Self { host, inner, queued, sent }
     }
 
+    pub fn host(&self) -> IpAddr {
+        self.host
+    }
+
     pub fn reply<C: Call>(&self, id: u32, outcome: Result<C::Reply>) {
         self.queue(|inner| inner.outbox.reply::<C>(id, outcome));
     }
 
     pub fn fail(&self, header: &Header, refusal: &Error) {
         self.queue(|inner| inner.outbox.fail(header.opcode, header.id, refusal));
+    }
+
+    /// Queues bytes of Hadoop's protocol.
+    pub fn send_raw(&self, append: impl FnOnce(&mut Vec<u8>)) {
+        self.queue(|inner| inner.outbox.push_raw(append));
     }
 
     fn queue(&self, add: impl FnOnce(&mut Inner)) {
@@ -58,12 +68,20 @@ impl Link {
     }
 
     /// Counts a call that will be answered later.
-    pub fn waiter(self: &Arc<Self>, header: &Header) -> Waiter {
+    pub fn hold(self: &Arc<Self>, bytes: usize) -> Held {
         let mut inner = self.inner.lock();
         inner.waiting_calls += 1;
-        inner.waiting_bytes += header.body_len;
-        let (id, opcode, bytes) = (header.id, header.opcode, header.body_len as u32);
-        Waiter { link: self.clone(), id, opcode, bytes }
+        inner.waiting_bytes += bytes;
+        Held { link: self.clone(), bytes }
+    }
+
+    pub fn waiter(self: &Arc<Self>, header: &Header) -> Waiter {
+        let to = Asker::Native { id: header.id, opcode: header.opcode };
+        Waiter { held: self.hold(header.body_len), to }
+    }
+
+    pub fn hadoop_waiter(self: &Arc<Self>, pending: Pending, bytes: usize) -> Waiter {
+        Waiter { held: self.hold(bytes), to: Asker::Hadoop(Box::new(pending)) }
     }
 
     /// Waits until the connection may make another call.
@@ -105,35 +123,54 @@ impl Link {
     }
 }
 
-/// A call that awaits its answer.
-pub struct Waiter {
+/// Counts against the limits of a connection, until it is dropped. Queue the answer first: sending
+/// it is what wakes a connection that was at a limit.
+pub struct Held {
     link: Arc<Link>,
-    id: u32,
-    opcode: u16,
-    bytes: u32,
+    bytes: usize,
+}
+
+impl Held {
+    pub fn link(&self) -> &Arc<Link> {
+        &self.link
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let mut inner = self.link.inner.lock();
+        inner.waiting_calls -= 1;
+        inner.waiting_bytes -= self.bytes;
+    }
+}
+
+/// A mutation that awaits its answer.
+pub struct Waiter {
+    held: Held,
+    to: Asker,
+}
+
+enum Asker {
+    Native { id: u32, opcode: u16 },
+    Hadoop(Box<Pending>),
 }
 
 impl Waiter {
-    /// Where the call came from.
+    /// Where the client is.
     pub fn host(&self) -> IpAddr {
-        self.link.host
+        match &self.to {
+            Asker::Native { .. } => self.held.link.host,
+            Asker::Hadoop(pending) => pending.host,
+        }
     }
 
-    /// Answers a mutation.
     pub fn answer(self, outcome: Result<Reply>) {
-        self.finish(|outbox| Reply::queue(outcome, self.opcode, self.id, outbox));
-    }
-
-    /// Answers any other call.
-    pub fn reply<C: Call>(self, outcome: Result<C::Reply>) {
-        self.finish(|outbox| outbox.reply::<C>(self.id, outcome));
-    }
-
-    fn finish(&self, answer: impl FnOnce(&mut Answers)) {
-        self.link.queue(|inner| {
-            inner.waiting_calls -= 1;
-            inner.waiting_bytes -= self.bytes as usize;
-            answer(&mut inner.outbox);
-        });
+        let link = self.held.link();
+        match self.to {
+            Asker::Native { id, opcode } => {
+                link.queue(|inner| Reply::queue(outcome, opcode, id, &mut inner.outbox));
+            }
+            Asker::Hadoop(pending) => pending.answer(link, outcome),
+        }
     }
 }

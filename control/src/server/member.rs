@@ -7,6 +7,7 @@ use openraft::type_config::alias::SnapshotOf;
 use ringfs_core::{Result, codec, ensure, error};
 use ringfs_rpc::{Call, Header};
 
+use super::hadoop::{Adapter, Forward};
 use super::{Link, Session, unknown_call};
 use crate::checkpoint::Draft;
 use crate::disk;
@@ -25,11 +26,14 @@ pub struct Member {
     expected: bool,
     /// The checkpoint that is arriving.
     draft: Option<Draft>,
+    /// Takes the calls that the caller relays for Hadoop's clients.
+    hadoop: Adapter,
 }
 
 impl Member {
     pub fn new(node: Arc<Node>, link: Arc<Link>) -> Self {
-        Self { node, link, expected: false, draft: None }
+        let hadoop = Adapter::new(node.clone(), link.clone());
+        Self { node, link, expected: false, draft: None, hadoop }
     }
 
     fn expect(&mut self, Expect { member }: Expect) -> Result<()> {
@@ -103,6 +107,10 @@ fn begun(draft: Option<Draft>) -> Result<Draft> {
 }
 
 impl Session for Member {
+    fn received(&mut self) {
+        self.hadoop.received();
+    }
+
     async fn handle(&mut self, header: &Header, body: &[u8]) -> Result<()> {
         let (id, link) = (header.id, self.link.clone());
         ensure!(self.expected || header.opcode == Expect::OPCODE, Protocol, "no member was named");
@@ -120,6 +128,7 @@ impl Session for Member {
             InstallCheckpoint::OPCODE => {
                 link.reply::<InstallCheckpoint>(id, self.install(codec::decode(body)?).await);
             }
+            Forward::OPCODE => self.hadoop.relayed(header, body).await?,
             _ => link.fail(header, &unknown_call(header)),
         }
         Ok(())

@@ -1,9 +1,11 @@
 //! Runs committed commands. What it does to the namespace depends on nothing but the log.
 
-use ringfs_core::{InodeId, Result, SessionId};
+use ringfs_core::{InodeId, Result, SessionId, ensure};
 use ringfs_rpc::name::{LocatedBlock, Opened};
 
+use super::caller::Protocol;
 use super::command::{Op, Plan};
+use super::hadoop::Started;
 use super::namespace::{Change, ROOT};
 use super::ops::Context;
 use super::profiles::Edit;
@@ -41,39 +43,67 @@ impl State {
         applied
     }
 
-    fn apply_call(&mut self, call: Call, plan: Plan, time_ms: u64) -> Applied {
-        self.hear(call.ticket.session);
-        if let Some(answer) = self.stored.sessions.admit(call.ticket) {
+    fn apply_call(&mut self, mut call: Call, plan: Plan, time_ms: u64) -> Applied {
+        if let Some(superuser) = &plan.founder {
+            self.found(superuser, time_ms);
+        }
+        let (ticket, is_native) = (call.ticket, !matches!(call.request, Request::Hadoop(_)));
+        self.hear(ticket.session);
+        if is_native && let Some(answer) = self.stored.sessions.admit(ticket) {
             return self.reply(&answer, call);
         }
-        let context = Context { caller: &call.caller, ticket: call.ticket, time_ms };
-        let answer = match self.run(&context, &call.request, plan) {
+        let protocol = if is_native { Protocol::Native } else { Protocol::Hadoop };
+        let context = Context { who: self.who(&call.caller, protocol), ticket, time_ms };
+        let answer = match self.run(&context, &mut call.request, plan) {
             Ok(answer) => Ok(answer),
             Err(Stop::Failed(error)) => Err(error),
             Err(Stop::Again) => return Applied::Again(call),
             Err(Stop::Wait(file)) => return self.wait(file, call),
         };
-        let ticket = call.ticket;
         let applied = self.reply(&answer, call);
-        self.stored.sessions.remember(ticket, answer);
+        if is_native {
+            self.stored.sessions.remember(ticket, answer);
+        }
         applied
     }
 
+    pub(super) fn check_writable(&self) -> Result<()> {
+        ensure!(
+            !self.stored.is_in_safe_mode,
+            SafeMode,
+            "the NameNode is in safe mode, until `hdfs dfsadmin -safemode leave` ends it"
+        );
+        Ok(())
+    }
+
     /// A call that fails changes nothing, except that it may have revoked an expired lease.
-    fn run(&mut self, context: &Context, request: &Request, plan: Plan) -> Result<Answer, Stop> {
+    fn run(
+        &mut self,
+        context: &Context,
+        request: &mut Request,
+        plan: Plan,
+    ) -> Result<Answer, Stop> {
+        if !matches!(request, Request::Hadoop(_) | Request::Release(_) | Request::EndSession(_)) {
+            self.check_writable()?;
+        }
         match request {
+            Request::Hadoop(call) => return self.run_hadoop(context, call, plan),
             Request::Mkdir(call) => self.mkdir(context, call)?,
-            Request::Rename(call) => self.rename(context, call)?,
+            Request::Rename(call) => self.rename(context, &(&*call).into())?,
             Request::Delete(call) => self.delete(context, call)?,
-            Request::SetAttributes(call) => self.set_attributes(call)?,
+            Request::SetAttributes(call) => self.set_attributes(context, call)?,
             Request::Concat(call) => self.concat(context, call)?,
             Request::Truncate(call) => return self.truncate(context, call, plan),
             Request::RecoverLease(call) => return Ok(self.recover_lease(context, call)?),
-            Request::Create(call) => return Ok(self.create(context, call, plan)?),
+            Request::Create(call) => return self.create(context, call, plan),
             Request::Append(call) => return self.append(context, call, plan),
             Request::AddBlock(call) => return Ok(self.add_block(context, call, plan)?),
-            Request::AbandonBlock(call) => self.abandon_block(context, call)?,
-            Request::ReserveStamp(call) => return Ok(self.reserve_stamp(context, call)?),
+            Request::AbandonBlock(call) => {
+                self.abandon_block(self.held(context, call.handle)?, call.block)?;
+            }
+            Request::ReserveStamp(call) => {
+                return Ok(self.reserve_stamp(self.held(context, call.handle)?, call.block)?);
+            }
             Request::UpdateBlock(call) => self.update_block(context, call)?,
             Request::Complete(call) => self.complete(context, call)?,
             Request::Release(call) => self.release(context, call),
@@ -87,28 +117,45 @@ impl State {
 
     fn reply(&mut self, answer: &Result<Answer>, call: Call) -> Applied {
         let reply = match answer {
-            Err(error) => return Applied::Reply(Err(error.clone())),
+            Err(error) => Err(error.clone()),
             Ok(Answer::Closing(handle)) if self.leased(handle.file, handle.lease).is_some() => {
                 return self.wait(handle.file, call);
             }
-            Ok(Answer::Done | Answer::Closing(_)) => Reply::Done,
-            Ok(Answer::Stamp(stamp)) => Reply::Stamp(*stamp),
-            Ok(Answer::Block(placed)) => Reply::Block(self.addressed(placed)),
-            Ok(Answer::Opened { handle, len, block_size, block }) => Reply::Opened(Opened {
-                handle: *handle,
-                len: *len,
-                block_size: *block_size,
-                block: block.as_ref().map(|placed| self.addressed(placed)),
-                lease_ms: self.settings.soft_limit_ms,
-            }),
+            Ok(Answer::Done | Answer::Closing(_)) => Ok(Reply::Done),
+            Ok(Answer::Declined) => Ok(Reply::Declined),
+            Ok(Answer::Started(started)) => {
+                let block =
+                    started.1.as_ref().map(|placed| self.addressed(placed, &call)).transpose();
+                let status = started.0.clone();
+                block.map(|block| Reply::Started(Box::new(Started { status, block })))
+            }
+            Ok(Answer::Stamp(stamp)) => Ok(Reply::Stamp(*stamp)),
+            Ok(Answer::Block(placed)) => self.addressed(placed, &call).map(Reply::Block),
+            Ok(Answer::Opened { handle, len, block_size, block }) => {
+                let (handle, len, block_size) = (*handle, *len, *block_size);
+                let lease_ms = self.settings.soft_limit_ms;
+                let block = block.as_ref().map(|placed| self.addressed(placed, &call)).transpose();
+                block
+                    .map(|block| Reply::Opened(Opened { handle, len, block_size, block, lease_ms }))
+            }
         };
-        Applied::Reply(Ok(reply))
+        Applied::Reply(reply)
     }
 
-    fn addressed(&self, placed: &Placed) -> LocatedBlock {
+    /// A new leader may get a retry before it knows the chain. The answer is kept, so the caller
+    /// can ask again, which is better than writing to a part of the chain.
+    fn addressed(&self, placed: &Placed, call: &Call) -> Result<LocatedBlock> {
         let Placed { id, stamp, offset, len, ref chain } = *placed;
-        let nodes = chain.iter().filter_map(|&node| self.nodes.address(node)).collect();
-        LocatedBlock { id, stamp, offset, len, nodes }
+        let nodes: Vec<_> = chain.iter().filter_map(|&node| self.nodes.address(node)).collect();
+        // Hadoop's writers would not say that they have left a node out.
+        let needs_all = self.is_warming_up() || matches!(call.request, Request::Hadoop(_));
+        let needed = if needs_all { chain.len() } else { 1 };
+        ensure!(
+            nodes.len() >= needed || self.leader.is_none(),
+            Unavailable,
+            "the DataNodes of block {id} have not registered yet"
+        );
+        Ok(LocatedBlock { id, stamp, offset, len, nodes })
     }
 
     fn wait(&mut self, file: InodeId, call: Call) -> Applied {
@@ -118,6 +165,7 @@ impl State {
 
     fn found(&mut self, superuser: &str, time_ms: u64) {
         if !std::mem::replace(&mut self.stored.is_founded, true) {
+            self.stored.superuser = superuser.into();
             let edit = Edit { owner: Some(superuser), ..Edit::default() };
             self.stored.namespace.change(ROOT, Change::Describe(edit));
             self.touch(ROOT, time_ms);

@@ -55,6 +55,14 @@ pub struct Block {
 
 const _: () = assert!(size_of::<Block>() == 16);
 
+#[derive(Clone, Copy, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum Damage {
+    Checksum,
+    /// Some writers append under the same stamp, so this may only be a report that is older or
+    /// newer than this member's log. Later word of the right length ends it.
+    Length,
+}
+
 #[derive(Clone, Copy, Archive, Serialize, Deserialize)]
 pub struct BlocksHead {
     pub pool: u16,
@@ -72,7 +80,7 @@ pub struct Blocks {
     /// The hints after a block's third.
     pub overflow: Map<BlockId, Vec<Hint>>,
     /// Hinted replicas that are damaged. They are kept, since the rest of their bytes are good.
-    pub corrupt: Map<(BlockId, u16), ()>,
+    pub corrupt: Map<(BlockId, u16), Damage>,
 }
 
 fn hints_of(id: BlockId, block: &Block, overflow: &Map<BlockId, Vec<Hint>>) -> Hints {
@@ -88,7 +96,7 @@ fn hints_of(id: BlockId, block: &Block, overflow: &Map<BlockId, Vec<Hint>>) -> H
 fn health_of(
     (id, block): (BlockId, &Block),
     hints: &[Hint],
-    corrupt: &Map<(BlockId, u16), ()>,
+    corrupt: &Map<(BlockId, u16), Damage>,
     nodes: &Nodes,
 ) -> Health {
     let is_good = |node: &u16| !nodes[*node].known.is_dead && corrupt.get(&(id, *node)).is_none();
@@ -172,9 +180,18 @@ impl Blocks {
     }
 
     /// Marks a replica that a hint names as damaged.
-    pub fn mark_corrupt(&mut self, nodes: &Nodes, id: BlockId, node: u16) {
-        if !self.is_corrupt(id, node) {
-            self.corrupt.insert(&(id, node), ());
+    pub fn mark_corrupt(&mut self, nodes: &Nodes, id: BlockId, node: u16, damage: Damage) {
+        if self.corrupt.get(&(id, node)) != Some(&Damage::Checksum) {
+            self.corrupt.remove(&(id, node));
+            self.corrupt.insert(&(id, node), damage);
+            self.edit(nodes, id, |_, _| ());
+        }
+    }
+
+    /// Notes that a replica has the length of its block.
+    pub fn confirm_length(&mut self, nodes: &Nodes, id: BlockId, node: u16) {
+        if self.corrupt.get(&(id, node)) == Some(&Damage::Length) {
+            self.corrupt.remove(&(id, node));
             self.edit(nodes, id, |_, _| ());
         }
     }
@@ -193,6 +210,7 @@ impl Blocks {
             (block.stamp, block.len, block.health) = (stamp, len, Health::Whole);
             std::mem::replace(hints, Hints::from_slice(&holders))
         });
+        holders.iter().for_each(|hint| self.confirm_length(nodes, id, hint.node()));
         if holders.iter().all(|hint| self.is_corrupt(id, hint.node())) {
             return;
         }

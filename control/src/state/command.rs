@@ -1,5 +1,7 @@
 //! Mutations: as they arrive, as they are logged, and as they are answered.
 
+use std::net::IpAddr;
+
 use ringfs_core::{BlockId, InodeId, NodeId, Result, SessionId, Stamp, codec};
 use ringfs_rpc::Outbox;
 use ringfs_rpc::name::{
@@ -9,11 +11,14 @@ use ringfs_rpc::name::{
 };
 use rkyv::{Archive, Deserialize, Serialize};
 
+use super::{Caller, hadoop};
+
 macro_rules! requests {
     ($($name:ident),*) => {
         /// Any mutation. The position of a variant is its code in the log, so only append.
         #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
         pub enum Request {
+            Hadoop(Box<hadoop::Call>),
             $($name($name)),*
         }
 
@@ -25,12 +30,6 @@ macro_rules! requests {
                         codec::decode::<Once<$name>>(body).map(|once| (once.ticket, once.call.into()))
                     ),)*
                     _ => None,
-                }
-            }
-
-            pub fn opcode(&self) -> u16 {
-                match self {
-                    $(Self::$name(_) => <$name as Mutation>::OPCODE),*
                 }
             }
         }
@@ -79,10 +78,32 @@ requests!(
     EndSession
 );
 
+impl Request {
+    /// The log's reserve is for the other calls, which free space or close what is open already.
+    pub fn takes_space(&self) -> bool {
+        use hadoop::Request as Hadoop;
+        match self {
+            Self::Hadoop(call) => match call.request {
+                Hadoop::Mkdir(_)
+                | Hadoop::Create(_)
+                | Hadoop::Append { .. }
+                | Hadoop::AddBlock { .. } => true,
+                Hadoop::Move { .. } | Hadoop::Rename { .. } | Hadoop::Concat(_) => true,
+                Hadoop::SetAttributes(_) | Hadoop::SetReplication { .. } => true,
+                _ => false,
+            },
+            Self::Mkdir(_) | Self::Create(_) | Self::Append(_) | Self::AddBlock(_) => true,
+            Self::Rename(_) | Self::Concat(_) | Self::SetAttributes(_) => true,
+            _ => false,
+        }
+    }
+}
+
 /// One mutation of one user.
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct Call {
-    pub caller: String,
+    pub caller: Caller,
+    /// Of a call of Hadoop's, only the session counts.
     pub ticket: Ticket,
     pub request: Request,
 }
@@ -94,6 +115,9 @@ pub enum Reply {
     Opened(Opened),
     Block(LocatedBlock),
     Stamp(Stamp),
+    /// For Hadoop's clients only, as the next is.
+    Declined,
+    Started(Box<hadoop::Started>),
 }
 
 macro_rules! replies {
@@ -126,7 +150,7 @@ pub struct Command {
 }
 
 impl Command {
-    pub const VERSION: u8 = 1;
+    pub const VERSION: u8 = 2;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -135,7 +159,7 @@ pub(super) enum Op {
         call: Call,
         plan: Plan,
     },
-    /// Gives the root its owner, once.
+    /// Names the superuser and gives it the root, once.
     Found {
         superuser: String,
     },
@@ -177,4 +201,10 @@ pub(super) struct Plan {
     pub expired_lease: Option<u64>,
     /// If a new block has no nodes, it is because their disks are full.
     pub disks_full: bool,
+    /// The DataNodes that can take a block, counted to one past the highest replication.
+    pub usable: u8,
+    /// Where a client of Hadoop's calls from.
+    pub host: Option<IpAddr>,
+    /// The superuser, if the log may not have named one yet.
+    pub founder: Option<String>,
 }

@@ -7,7 +7,6 @@ use foldhash::HashMap;
 use ringfs_core::{BlockId, LeaderId, SessionId};
 
 use super::command::Op;
-use super::namespace::ROOT;
 use super::recovery::Recovery;
 use super::{Action, Command, Now, State};
 
@@ -119,7 +118,7 @@ impl State {
             && !self.stored.is_founded
             && is_due(&mut leader.found_due_ms, self.now)
         {
-            let superuser = self.stored.namespace.profile(ROOT).owner.into();
+            let superuser = self.stored.superuser.clone();
             leader.propose(Op::Found { superuser }, self.now);
         }
     }

@@ -1,5 +1,7 @@
 //! The files that are open, and who may write them.
 
+use std::net::IpAddr;
+
 use ringfs_core::{BlockId, NodeId, SessionId, Stamp};
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -11,6 +13,20 @@ pub struct Lease {
     /// `None` once it is revoked. The file then has an open block, which is being recovered.
     pub holder: Option<SessionId>,
     pub block: Option<OpenBlock>,
+    /// Set if one of Hadoop's clients took it.
+    pub client: Option<Box<Client>>,
+}
+
+#[derive(Clone, Archive, Serialize, Deserialize)]
+pub struct Client {
+    pub name: String,
+    pub host: Option<IpAddr>,
+}
+
+impl Lease {
+    pub fn is_held_by(&self, name: &str) -> bool {
+        self.holder.is_some() && self.client.as_ref().is_some_and(|client| client.name == name)
+    }
 }
 
 /// The last block of an open file, while it can change.
@@ -52,9 +68,14 @@ impl Leases {
     /// Opens a closed file, and gives the id of the lease.
     pub fn grant(&mut self, slot: u32, holder: SessionId, block: Option<OpenBlock>) -> u64 {
         self.granted += 1;
-        self.files.insert(&slot, Lease { id: self.granted, holder: Some(holder), block });
+        self.files
+            .insert(&slot, Lease { id: self.granted, holder: Some(holder), block, client: None });
         self.held.insert(&(holder, slot), ());
         self.granted
+    }
+
+    pub fn name(&mut self, slot: u32, client: Client) {
+        self.files.get_mut(&slot).expect("the file is open").client = Some(Box::new(client));
     }
 
     pub fn get(&self, slot: u32) -> Option<&Lease> {
@@ -86,9 +107,13 @@ impl Leases {
         Some(lease)
     }
 
-    /// One of the files that a session holds.
+    /// The files that a session holds.
+    pub fn held_by(&self, session: SessionId) -> impl Iterator<Item = u32> {
+        let from = self.held.iter_from(&(session, 0));
+        from.map_while(move |(&(holder, slot), ())| (holder == session).then_some(slot))
+    }
+
     pub fn any_held_by(&self, session: SessionId) -> Option<u32> {
-        let (&(holder, slot), ()) = self.held.iter_from(&(session, 0)).next()?;
-        (holder == session).then_some(slot)
+        self.held_by(session).next()
     }
 }

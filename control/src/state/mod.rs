@@ -5,13 +5,17 @@
 //! - A mutation is a [`Call`]. The leader gives it to [`State::prepare`], and logs the resulting
 //!   [`Command`]. Every member gives each committed command, in order, to [`State::apply`].
 //! - Queries read applied state. Making them linearizable is the driver's job.
+//! - Hadoop's clients take the same ways, with the calls and the queries of [`hadoop`].
 //! - Every member takes the calls of DataNodes, and calls [`State::tick`] about every 100 ms.
 //! - After any of these, it drains [`State::poll`], and calls [`State::work`] when it has time.
 
+mod access;
 mod apply;
 mod blocks;
+mod caller;
 mod command;
 mod cow;
+pub mod hadoop;
 mod image;
 mod leader;
 mod leases;
@@ -27,9 +31,12 @@ mod reports;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod totals;
+mod walk;
 
 use std::time::Duration;
 
+pub use caller::Caller;
 pub use command::{Call, Command, Reply, Request};
 pub use image::Snapshot;
 use ringfs_core::config::NameNodeConfig;
@@ -37,6 +44,7 @@ use ringfs_core::{ClusterId, InodeId, Result};
 use ringfs_rpc::data::{Fence, NodeAddress, Seal};
 
 use self::blocks::Blocks;
+use self::hadoop::retries::Retries;
 use self::leader::Leader;
 use self::leases::Leases;
 use self::namespace::Namespace;
@@ -60,7 +68,7 @@ pub struct Genesis {
     pub cluster: ClusterId,
     /// The same on every member, and below 2^15.
     pub pool: u16,
-    /// The owner of the root. Members may differ: the first leader logs its own.
+    /// It owns the root at first. Members may differ: the first leader logs its own.
     pub superuser: String,
 }
 
@@ -104,20 +112,34 @@ pub enum Action {
 #[derive(Clone)]
 struct Stored {
     cluster: ClusterId,
-    /// The log has given the root its owner.
+    /// The log has named the superuser.
     is_founded: bool,
+    superuser: String,
+    is_in_safe_mode: bool,
     namespace: Namespace,
     /// The deleted inodes that are not yet reclaimed. The last is next.
     garbage: Vec<u32>,
     blocks: Blocks,
     leases: Leases,
     sessions: Sessions,
+    retries: Retries,
 }
 
 impl Stored {
-    fn new(cluster: ClusterId, namespace: Namespace, blocks: Blocks) -> Self {
-        let (garbage, leases, sessions) = Default::default();
-        Self { cluster, is_founded: false, namespace, garbage, blocks, leases, sessions }
+    fn new(cluster: ClusterId, superuser: String, namespace: Namespace, blocks: Blocks) -> Self {
+        let (garbage, leases, sessions, retries) = Default::default();
+        Self {
+            cluster,
+            is_founded: false,
+            superuser,
+            is_in_safe_mode: false,
+            namespace,
+            garbage,
+            blocks,
+            leases,
+            sessions,
+            retries,
+        }
     }
 }
 
@@ -145,7 +167,8 @@ impl State {
     /// An empty namespace. `seed` only breaks ties in placement.
     pub fn new(config: &NameNodeConfig, genesis: &Genesis, seed: u64) -> Self {
         let (namespace, blocks) = (Namespace::new(&genesis.superuser), Blocks::new(genesis.pool));
-        Self::around(Stored::new(genesis.cluster, namespace, blocks), config, seed)
+        let stored = Stored::new(genesis.cluster, genesis.superuser.clone(), namespace, blocks);
+        Self::around(stored, config, seed)
     }
 
     fn around(stored: Stored, config: &NameNodeConfig, seed: u64) -> Self {
@@ -170,5 +193,14 @@ impl State {
 
     pub fn cluster(&self) -> ClusterId {
         self.stored.cluster
+    }
+
+    /// The replication and the block size of a file whose writer names none.
+    pub fn defaults(&self) -> (u8, u64) {
+        (self.settings.replication, self.settings.block_size)
+    }
+
+    pub fn is_in_safe_mode(&self) -> bool {
+        self.stored.is_in_safe_mode
     }
 }

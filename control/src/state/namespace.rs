@@ -7,8 +7,10 @@ use ringfs_rpc::name::Summary;
 use rkyv::{Archive, Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::caller::SUPERGROUP;
 use super::cow::{Map, Names, Slab, Tree};
 use super::profiles::{Edit, Profile, Profiles};
+use super::totals::Totals;
 
 pub const ROOT: u32 = 0;
 /// The parent of the root, and of an inode that has no name.
@@ -43,7 +45,7 @@ enum Body {
 #[derive(Clone, Archive, Serialize, Deserialize)]
 pub struct Directory {
     /// Of the subtree, this directory included.
-    totals: Summary,
+    totals: Totals,
     /// From the [`key`] of a name to a slot. An image has records of its own for these.
     #[rkyv(with = rkyv::with::Skip)]
     pub entries: Tree<Names>,
@@ -86,14 +88,6 @@ pub struct Extent {
     pub block: BlockId,
 }
 
-/// How far a path leads.
-pub struct Walk<'a> {
-    /// The last inode on the path that exists.
-    pub slot: u32,
-    /// The rest of the path, which is empty if all of it exists.
-    pub missing: &'a str,
-}
-
 #[derive(Clone, Default)]
 pub struct Namespace {
     pub inodes: Slab<Inode>,
@@ -117,8 +111,7 @@ fn name_of(key: &[u8]) -> String {
 impl Namespace {
     pub fn new(owner: &str) -> Self {
         let mut this = Self::default();
-        let root =
-            Profile { owner, group: "supergroup", mode: 0o755, replication: 0, block_size: 0 };
+        let root = Profile { owner, group: SUPERGROUP, mode: 0o755, replication: 0, block_size: 0 };
         let profile = this.profiles.add(root.into());
         assert_eq!(this.allocate(profile, true, 0), ROOT);
         this
@@ -138,16 +131,23 @@ impl Namespace {
 
     /// Finds an inode that has a path.
     pub fn find(&self, id: InodeId) -> Result<u32> {
-        let slot = self.slot(id).filter(|&slot| self.is_within(slot, ROOT));
+        let slot = self.slot(id).filter(|&slot| self.has_path(slot));
         slot.ok_or_else(|| error!(NotFound, "file {id} has been deleted"))
     }
 
+    pub fn has_path(&self, slot: u32) -> bool {
+        self.is_within(slot, ROOT)
+    }
+
     /// Whether `slot` is `ancestor`, or below it.
-    pub fn is_within(&self, mut slot: u32, ancestor: u32) -> bool {
-        while slot != ancestor && slot != NO_PARENT {
-            slot = self.inodes[slot].parent;
-        }
-        slot == ancestor
+    pub fn is_within(&self, slot: u32, ancestor: u32) -> bool {
+        self.lineage(slot).any(|slot| slot == ancestor)
+    }
+
+    /// An inode, and then the directories above it.
+    pub fn lineage(&self, slot: u32) -> impl Iterator<Item = u32> {
+        let parent = |&slot: &u32| Some(self.parent(slot)).filter(|&parent| parent != NO_PARENT);
+        std::iter::successors(Some(slot), parent)
     }
 
     pub fn profile(&self, slot: u32) -> Profile<'_> {
@@ -169,12 +169,40 @@ impl Namespace {
         self.directory(slot).map_or(0, |directory| directory.entries.len() as u64)
     }
 
-    /// The names and slots of the entries that follow `after`. A file has none.
-    pub fn entries(&self, slot: u32, after: &str) -> impl Iterator<Item = (String, u32)> {
+    pub fn child(&self, slot: u32, name: &str) -> Option<u32> {
+        self.directory(slot)?.entries.get(&key(name)).map(|child| u32::from_le_bytes(*child))
+    }
+
+    /// The keys and slots of the entries that follow `after`. A file has none.
+    fn keys(&self, slot: u32, after: &str) -> impl Iterator<Item = (&[u8], u32)> + use<'_> {
         let mut next = key(after);
         next.push(0);
         let entries = self.directory(slot).map(|directory| directory.entries.iter_from(&next));
-        entries.into_iter().flatten().map(|(key, slot)| (name_of(key), u32::from_le_bytes(*slot)))
+        entries.into_iter().flatten().map(|(key, slot)| (key, u32::from_le_bytes(*slot)))
+    }
+
+    /// The names and slots of the entries that follow `after`.
+    pub fn entries(&self, slot: u32, after: &str) -> impl Iterator<Item = (String, u32)> {
+        self.keys(slot, after).map(|(key, slot)| (name_of(key), slot))
+    }
+
+    /// How many entries follow `after`, up to `most`.
+    pub fn count_after(&self, slot: u32, after: &str, most: usize) -> usize {
+        self.keys(slot, after).take(most).count()
+    }
+
+    pub fn slots_in(&self, slot: u32) -> impl Iterator<Item = u32> {
+        self.keys(slot, "").map(|(_, slot)| slot)
+    }
+
+    /// The slots and names of the entries that are wanted.
+    pub fn names_in(
+        &self,
+        slot: u32,
+        is_wanted: impl Fn(u32) -> bool,
+    ) -> impl Iterator<Item = (u32, String)> {
+        let wanted = self.keys(slot, "").filter(move |&(_, slot)| is_wanted(slot));
+        wanted.map(|(key, slot)| (slot, name_of(key)))
     }
 
     pub fn len(&self, slot: u32) -> u64 {
@@ -185,13 +213,20 @@ impl Namespace {
         }
     }
 
-    pub fn totals(&self, slot: u32) -> Summary {
-        if let Some(directory) = self.directory(slot) {
-            return directory.totals;
+    pub fn summary(&self, slot: u32) -> Summary {
+        self.totals(slot).summary
+    }
+
+    /// Whether every directory of a subtree has the same owner, group and mode.
+    pub fn is_uniform(&self, slot: u32) -> bool {
+        self.totals(slot).is_uniform()
+    }
+
+    fn totals(&self, slot: u32) -> Totals {
+        match self.directory(slot) {
+            Some(directory) => directory.totals,
+            None => Totals::of_file(self.len(slot), self.profile(slot).replication),
         }
-        let bytes = self.len(slot);
-        let replicated_bytes = bytes * u64::from(self.profile(slot).replication);
-        Summary { files: 1, directories: 0, bytes, replicated_bytes }
     }
 
     /// The last block that starts at or before `offset`.
@@ -222,32 +257,6 @@ impl Namespace {
         first.into_iter().chain(rest)
     }
 
-    pub fn walk<'a>(&self, path: &'a str) -> Result<Walk<'a>> {
-        let (mut slot, mut missing) = (ROOT, path.trim_start_matches('/'));
-        while !missing.is_empty() {
-            let Some(directory) = self.directory(slot) else {
-                let file = path[..path.len() - missing.len()].trim_end_matches('/');
-                return Err(error!(NotADirectory, "{path}: {file} is not a directory"));
-            };
-            let (name, rest) = missing.split_once('/').unwrap_or((missing, ""));
-            let Some(child) = directory.entries.get(&key(name)) else { break };
-            (slot, missing) = (u32::from_le_bytes(*child), rest.trim_start_matches('/'));
-        }
-        Ok(Walk { slot, missing })
-    }
-
-    pub fn resolve(&self, path: &str) -> Result<u32> {
-        let Walk { slot, missing } = self.walk(path)?;
-        ensure!(missing.is_empty(), NotFound, "{path}: no such file or directory");
-        Ok(slot)
-    }
-
-    pub fn resolve_file(&self, path: &str) -> Result<u32> {
-        let slot = self.resolve(path)?;
-        ensure!(!self.is_dir(slot), IsADirectory, "{path} is a directory");
-        Ok(slot)
-    }
-
     pub fn parent(&self, slot: u32) -> u32 {
         self.inodes[slot].parent
     }
@@ -270,7 +279,7 @@ impl Namespace {
 
     fn allocate(&mut self, profile: u32, is_dir: bool, time_ms: u64) -> u32 {
         let body = if is_dir {
-            let totals = Summary { directories: 1, ..Summary::default() };
+            let totals = Totals::of_directory(profile);
             Body::Directory(self.directories.insert(Directory { totals, entries: Tree::default() }))
         } else {
             Body::NoBlocks
@@ -301,18 +310,23 @@ impl Namespace {
                 assert_eq!(inode.parent, NO_PARENT);
                 self.entries_mut(parent, time_ms).insert(&key(name), slot.to_le_bytes());
                 self.inodes[slot].parent = parent;
-                return self.retotal(parent, Summary::default(), before);
+                return self.retotal(parent, Totals::default(), before);
             }
             Change::Unlink { name, time_ms } => {
                 let removed = self.entries_mut(inode.parent, time_ms).remove(&key(name));
                 assert_eq!(removed, Some(slot.to_le_bytes()));
                 self.inodes[slot].parent = NO_PARENT;
-                return self.retotal(inode.parent, before, Summary::default());
+                return self.retotal(inode.parent, before, Totals::default());
             }
             Change::Describe(edit) => {
                 let old = inode.profile;
                 inode.profile = self.profiles.derive(old, &edit);
                 self.profiles.release(old);
+                if self.is_dir(slot) {
+                    let (old, new) =
+                        (Totals::of_directory(old), Totals::of_directory(inode.profile));
+                    self.directory_mut(slot).totals.replace(&old, &new);
+                }
             }
             Change::Date { modified_ms, accessed_ms } => {
                 inode.modified_ms = modified_ms.unwrap_or(inode.modified_ms);
@@ -325,8 +339,8 @@ impl Namespace {
                 inode.body = if let Body::NoBlocks = inode.body {
                     Body::OneBlock { len: narrow(len), block }
                 } else {
-                    self.extents.insert(&(slot, before.bytes), block);
-                    Body::Blocks { len: before.bytes + len }
+                    self.extents.insert(&(slot, before.summary.bytes), block);
+                    Body::Blocks { len: before.summary.bytes + len }
                 };
             }
             Change::Resize { len } => {
@@ -359,24 +373,11 @@ impl Namespace {
     }
 
     /// Replaces `old` by `new` in the totals of `slot` and its ancestors.
-    fn retotal(&mut self, mut slot: u32, old: Summary, new: Summary) {
+    fn retotal(&mut self, mut slot: u32, old: Totals, new: Totals) {
         while slot != NO_PARENT && old != new {
-            let totals = &mut self.directory_mut(slot).totals;
-            totals.files = totals.files - old.files + new.files;
-            totals.directories = totals.directories - old.directories + new.directories;
-            totals.bytes = totals.bytes - old.bytes + new.bytes;
-            totals.replicated_bytes =
-                totals.replicated_bytes - old.replicated_bytes + new.replicated_bytes;
+            self.directory_mut(slot).totals.replace(&old, &new);
             slot = self.inodes[slot].parent;
         }
-    }
-}
-
-impl<'a> Walk<'a> {
-    /// The missing directories, and the last name. `None` if the whole path exists.
-    pub fn split(&self) -> Option<(&'a str, &'a str)> {
-        let missing = self.missing.trim_end_matches('/');
-        (!missing.is_empty()).then(|| missing.rsplit_once('/').unwrap_or(("", missing)))
     }
 }
 

@@ -32,6 +32,15 @@ fn free_bytes(node: &Node) -> impl Iterator<Item = u64> {
     node.status.devices.iter().filter(|device| !device.failed).map(|device| device.free_bytes)
 }
 
+fn is_usable(node: &Node, now_ms: u64) -> bool {
+    node.is_live(now_ms) && free_bytes(node).any(|bytes| bytes > 0)
+}
+
+/// The nodes that can take a block.
+pub fn usable(nodes: &Nodes, now_ms: u64) -> impl Iterator<Item = &Node> {
+    nodes.all.iter().filter(move |node| is_usable(node, now_ms))
+}
+
 /// Gives as many of the wanted nodes as there are.
 pub fn place(
     nodes: &mut Nodes,
@@ -41,10 +50,10 @@ pub fn place(
 ) -> Vec<NodeId> {
     let mut candidates = SmallVec::<[Candidate; 8]>::new();
     for node in &mut nodes.all {
-        let room = free_bytes(node).max().unwrap_or(0);
-        if room == 0 || !node.is_live(now_ms) || wanted.exclude.contains(&node.known.id) {
+        if !is_usable(node, now_ms) || wanted.exclude.contains(&node.known.id) {
             continue;
         }
+        let room = free_bytes(node).max().unwrap_or(0);
         let free: f64 = free_bytes(node).map(|bytes| bytes as f64).sum();
         let load = 1.0 + f64::from(node.status.load) + f64::from(node.placed);
         candidates.push(Candidate {

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use ringfs_core::config::{check_block_size, check_label, check_replication};
 use ringfs_core::limits::{MAX_CONCAT_SOURCES, MAX_REPLICATION};
-use ringfs_core::{NodeId, Result, ensure, path};
-use ringfs_rpc::name::{Changes, Start, Ticket, Written};
+use ringfs_core::{BlockId, NodeId, Result, ensure, path};
+use ringfs_rpc::name::{Changes, Concat, Start, Ticket, Written};
 
 use super::blocks::Health;
 use super::command::{Op, Plan};
@@ -42,17 +42,19 @@ impl State {
             create.replication.get_or_insert(self.settings.replication);
             create.block_size.get_or_insert(self.settings.block_size);
         }
-        Ok(match self.plan(&call.request, client.map(|ip| ip.to_canonical())) {
-            Some(plan) => {
-                Prepared::Command(Command { time_ms: now.wall_ms, op: Op::Call { call, plan } })
-            }
-            None => Prepared::Later(call),
-        })
+        let client = client.map(|ip| ip.to_canonical());
+        let plan = match &mut call.request {
+            Request::Hadoop(call) => self.plan_hadoop(call, client)?,
+            request => self.plan(request, client),
+        };
+        let Some(mut plan) = plan else { return Ok(Prepared::Later(call)) };
+        plan.founder = (!self.stored.is_founded).then(|| self.stored.superuser.clone());
+        Ok(Prepared::Command(Command { time_ms: now.wall_ms, op: Op::Call { call, plan } }))
     }
 
     /// Gives `None` if the plan would be better once more DataNodes have registered.
     fn plan(&mut self, request: &Request, writer: Option<IpAddr>) -> Option<Plan> {
-        let namespace = &self.stored.namespace;
+        let slot = |state: &Self, path| state.stored.namespace.walk(path).inode();
         match request {
             Request::Create(create) => {
                 let mut plan = Plan::default();
@@ -61,27 +63,37 @@ impl State {
                     plan = self.place(&Wanted { replication, block_size, writer, exclude: &[] })?;
                 }
                 if create.overwrite {
-                    plan.expired_lease = self.expired_lease(&create.path);
+                    plan.expired_lease = self.expired_lease(slot(self, &create.path));
                 }
                 Some(plan)
             }
             Request::AddBlock(add) => {
-                let Some(slot) = namespace.slot(add.handle.file) else {
-                    return Some(Plan::default());
-                };
-                let profile = namespace.profile(slot);
-                let (replication, block_size) = (profile.replication, profile.block_size);
-                self.place(&Wanted { replication, block_size, writer, exclude: &add.exclude })
+                self.plan_block(self.stored.namespace.slot(add.handle.file), writer, &add.exclude)
             }
             Request::Append(_) | Request::Truncate(_) | Request::RecoverLease(_)
                 if self.is_warming_up() =>
             {
                 None
             }
-            Request::Append(append) => Some(self.plan_reopening(&append.path, None)),
-            Request::Truncate(cut) => Some(self.plan_reopening(&cut.path, Some(cut.len))),
+            Request::Append(append) => Some(self.plan_reopening(slot(self, &append.path), None)),
+            Request::Truncate(cut) => {
+                Some(self.plan_reopening(slot(self, &cut.path), Some(cut.len)))
+            }
             _ => Some(Plan::default()),
         }
+    }
+
+    /// Places the next block of a file.
+    pub(super) fn plan_block(
+        &mut self,
+        slot: Option<u32>,
+        writer: Option<IpAddr>,
+        exclude: &[NodeId],
+    ) -> Option<Plan> {
+        let Some(slot) = slot else { return Some(Plan::default()) };
+        let profile = self.stored.namespace.profile(slot);
+        let (replication, block_size) = (profile.replication, profile.block_size);
+        self.place(&Wanted { replication, block_size, writer, exclude })
     }
 
     fn place(&mut self, wanted: &Wanted) -> Option<Plan> {
@@ -96,10 +108,10 @@ impl State {
 
     /// Plans to cut the block at `cut`, or else to append to the last one. The plan has no nodes
     /// if that must not be done.
-    fn plan_reopening(&self, path: &str, cut: Option<u64>) -> Plan {
+    pub(super) fn plan_reopening(&self, slot: Option<u32>, cut: Option<u64>) -> Plan {
         let (namespace, blocks) = (&self.stored.namespace, &self.stored.blocks);
-        let mut plan = Plan { expired_lease: self.expired_lease(path), ..Plan::default() };
-        if let Ok(slot) = namespace.resolve(path)
+        let mut plan = Plan { expired_lease: self.expired_lease(slot), ..Plan::default() };
+        if let Some(slot) = slot
             && let Some(extent) = namespace.extent_at(slot, cut.unwrap_or(u64::MAX))
             && let block = blocks.get(extent.block)
             && block.health != Health::Open
@@ -118,15 +130,14 @@ impl State {
         plan
     }
 
-    fn expired_lease(&self, path: &str) -> Option<u64> {
-        let walk = self.stored.namespace.walk(path).ok().filter(|walk| walk.missing.is_empty())?;
-        let lease = self.stored.leases.get(walk.slot)?;
+    pub(super) fn expired_lease(&self, slot: Option<u32>) -> Option<u64> {
+        let lease = self.stored.leases.get(slot?)?;
         (self.silent_ms(lease.holder?) >= self.settings.soft_limit_ms).then_some(lease.id)
     }
 }
 
 fn check(call: &Call) -> Result<()> {
-    check_label("user name", &call.caller)?;
+    check_label("user name", call.caller.user())?;
     let Ticket { sequence, settled, .. } = call.ticket;
     ensure!(settled <= sequence, InvalidArgument, "call {sequence} says that it is settled");
     ensure!(
@@ -140,12 +151,7 @@ fn check(call: &Call) -> Result<()> {
         Request::Delete(delete) => path::check(&delete.path),
         Request::SetAttributes(set) => path::check(&set.path).and(check_changes(&set.changes)),
         Request::Concat(concat) => {
-            let count = concat.sources.len();
-            ensure!(
-                (1..=MAX_CONCAT_SOURCES).contains(&count),
-                InvalidArgument,
-                "concat takes 1 to {MAX_CONCAT_SOURCES} sources, not {count}"
-            );
+            check_sources(concat)?;
             concat.sources.iter().chain([&concat.target]).try_for_each(|path| path::check(path))
         }
         Request::Truncate(truncate) => path::check(&truncate.path),
@@ -158,31 +164,51 @@ fn check(call: &Call) -> Result<()> {
         }
         Request::Append(append) => path::check(&append.path),
         Request::AddBlock(add) => {
-            ensure!(add.exclude.len() <= MAX_NODES, InvalidArgument, "too many nodes are excluded");
+            check_exclude(&add.exclude)?;
             add.previous.as_ref().map_or(Ok(()), check_written)
         }
         Request::UpdateBlock(update) => check_written(&update.written),
         Request::Complete(complete) => complete.last.as_ref().map_or(Ok(()), check_written),
-        Request::AbandonBlock(_)
+        Request::Hadoop(_)
+        | Request::AbandonBlock(_)
         | Request::ReserveStamp(_)
         | Request::Release(_)
         | Request::EndSession(_) => Ok(()),
     }
 }
 
-fn check_mode(mode: u16) -> Result<()> {
+pub fn check_sources(concat: &Concat) -> Result<()> {
+    let count = concat.sources.len();
+    ensure!(
+        (1..=MAX_CONCAT_SOURCES).contains(&count),
+        InvalidArgument,
+        "concat takes 1 to {MAX_CONCAT_SOURCES} sources, not {count}"
+    );
+    Ok(())
+}
+
+pub fn check_exclude(exclude: &[NodeId]) -> Result<()> {
+    ensure!(exclude.len() <= MAX_NODES, InvalidArgument, "too many nodes are excluded");
+    Ok(())
+}
+
+pub fn check_mode(mode: u16) -> Result<()> {
     ensure!(mode <= MAX_MODE, InvalidArgument, "mode {mode:o} has bits outside {MAX_MODE:o}");
     Ok(())
 }
 
-fn check_changes(changes: &Changes) -> Result<()> {
+pub fn check_changes(changes: &Changes) -> Result<()> {
     changes.owner.as_deref().map_or(Ok(()), |owner| check_label("owner", owner))?;
     changes.group.as_deref().map_or(Ok(()), |group| check_label("group", group))?;
     changes.mode.map_or(Ok(()), check_mode)?;
     changes.replication.map_or(Ok(()), check_replication)
 }
 
-fn check_written(Written { block, nodes, .. }: &Written) -> Result<()> {
+fn check_written(written: &Written) -> Result<()> {
+    check_nodes(written.block, &written.nodes)
+}
+
+pub fn check_nodes(block: BlockId, nodes: &[NodeId]) -> Result<()> {
     let repeats = |(at, node): (usize, &NodeId)| nodes[..at].contains(node);
     ensure!(
         (1..=MAX_REPLICATION.into()).contains(&nodes.len())

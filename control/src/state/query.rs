@@ -1,30 +1,34 @@
 //! The calls that change nothing.
 
+use std::net::IpAddr;
+
 use foldhash::HashMap;
 use ringfs_core::limits::{MAX_LIST_PAGE, MAX_LOCATE_BLOCKS};
-use ringfs_core::{Result, ensure, path};
+use ringfs_core::{BlockId, NodeId, Result, ensure, path};
 use ringfs_rpc::name::{
     Attributes, ClusterReport, List, ListEntry, Listing, Locate, Located, LocatedBlock, Status,
     Summary, Target,
 };
 use smallvec::SmallVec;
 
+use super::access::{Below, EXECUTE, Guard, READ};
 use super::blocks::Health;
-use super::leases::OpenBlock;
+use super::caller::Protocol;
 use super::namespace::{Extent, ROOT};
-use super::{Now, State};
+use super::walk::Walk;
+use super::{Caller, Now, State};
 
 impl State {
-    pub fn stat(&self, _caller: &str, path: &str) -> Result<Status> {
-        let slot = self.resolve(path)?;
-        let profile = self.stored.namespace.profile(slot);
-        let (owner, group) = (profile.owner.into(), profile.group.into());
-        Ok(Status { attributes: self.attributes(slot), owner, group })
+    pub fn stat(&self, caller: &Caller, path: &str) -> Result<Status> {
+        Ok(self.status(reach(self.native(caller), path)?.found()?))
     }
 
-    pub fn list(&self, _caller: &str, call: &List) -> Result<Listing> {
-        let (namespace, slot) = (&self.stored.namespace, self.resolve(&call.path)?);
+    pub fn list(&self, caller: &Caller, call: &List) -> Result<Listing> {
+        let (namespace, guard) = (&self.stored.namespace, self.native(caller));
+        let walk = reach(guard, &call.path)?;
+        let slot = walk.found()?;
         ensure!(namespace.is_dir(slot), NotADirectory, "{} is not a directory", call.path);
+        guard.check(&walk, READ | EXECUTE)?;
         let mut principals = Vec::new();
         let mut positions = HashMap::default();
         let mut position = |name| {
@@ -44,29 +48,43 @@ impl State {
         Ok(Listing { entries, principals, more: rest.next().is_some() })
     }
 
-    pub fn locate(&self, _caller: &str, call: &Locate, now: Now) -> Result<Located> {
-        let namespace = &self.stored.namespace;
-        let slot = match &call.file {
-            Target::Path(path) => path::check(path).and_then(|()| namespace.resolve_file(path))?,
-            Target::Id(id) => namespace.find(*id)?,
+    pub fn locate(&self, caller: &Caller, call: &Locate, now: Now) -> Result<Located> {
+        let (namespace, guard) = (&self.stored.namespace, self.native(caller));
+        let walk = match &call.file {
+            Target::Path(path) => reach(guard, path)?,
+            Target::Id(id) => {
+                let walk = Walk::at(namespace.find(*id)?);
+                guard.traverse(&walk)?;
+                walk
+            }
         };
-        let attributes = self.attributes(slot);
-        ensure!(!attributes.is_dir, IsADirectory, "inode {} is a directory", attributes.id);
-        let open = self.stored.leases.open_block(slot);
+        let slot = guard.file(&walk)?;
+        guard.check(&walk, READ)?;
+        let (attributes, open) = (self.attributes(slot), self.stored.leases.open_block(slot));
+        let located =
+            |extent: Extent| self.located(extent, &self.holders(slot, extent.block, None, now));
         // The length of a block that is being cut is settled, and its replicas may be longer.
         let growing = open.filter(|open| !open.is_cut).map(|open| open.id);
         let blocks = (namespace.extents(slot, call.offset))
             .take_while(|extent| call.offset < attributes.len && Some(extent.block) != growing)
             .take(call.limit.min(MAX_LOCATE_BLOCKS) as usize)
-            .map(|extent| self.located(extent, open, now))
+            .map(located)
             .collect::<Result<_>>()?;
         let last = growing.and_then(|_| namespace.last_extent(slot));
-        let open_block = last.map(|last| self.located(last, open, now)).transpose()?;
+        let open_block = last.map(located).transpose()?;
         Ok(Located { attributes, blocks, open_block })
     }
 
-    pub fn summarize(&self, _caller: &str, path: &str) -> Result<Summary> {
-        Ok(self.stored.namespace.totals(self.resolve(path)?))
+    pub fn summarize(&self, caller: &Caller, path: &str) -> Result<Summary> {
+        let guard = self.native(caller);
+        let walk = reach(guard, path)?;
+        guard.check_below(&walk, Below::Count)?;
+        Ok(self.stored.namespace.summary(walk.found()?))
+    }
+
+    /// Empty for a node that has never registered.
+    pub fn rack(&self, node: NodeId) -> &str {
+        self.nodes.position(node).map_or("", |node| &self.nodes[node].known.rack)
     }
 
     /// The driver fills in `pid` and `namenodes`.
@@ -78,7 +96,7 @@ impl State {
             namenodes: Vec::new(),
             datanodes: self.nodes.all.iter().map(|node| node.report(now.steady_ms)).collect(),
             default_replication: self.settings.replication,
-            totals: self.stored.namespace.totals(ROOT),
+            totals: self.stored.namespace.summary(ROOT),
             open_files: self.stored.leases.files.len() as u64,
             blocks: blocks.table.len() as u64,
             under_replicated_blocks: blocks.count(Health::UnderReplicated),
@@ -87,12 +105,17 @@ impl State {
         }
     }
 
-    fn resolve(&self, path: &str) -> Result<u32> {
-        path::check(path)?;
-        self.stored.namespace.resolve(path)
+    fn native<'who>(&self, caller: &'who Caller) -> Guard<'_, 'who> {
+        self.guard(self.who(caller, Protocol::Native))
     }
 
-    fn attributes(&self, slot: u32) -> Attributes {
+    pub(super) fn status(&self, slot: u32) -> Status {
+        let profile = self.stored.namespace.profile(slot);
+        let (owner, group) = (profile.owner.into(), profile.group.into());
+        Status { attributes: self.attributes(slot), owner, group }
+    }
+
+    pub(super) fn attributes(&self, slot: u32) -> Attributes {
         let namespace = &self.stored.namespace;
         let (inode, profile) = (&namespace.inodes[slot], namespace.profile(slot));
         Attributes {
@@ -109,17 +132,31 @@ impl State {
         }
     }
 
-    /// Silent nodes and damaged replicas come last: a reader may have nothing better.
-    fn located(&self, extent: Extent, open: Option<&OpenBlock>, now: Now) -> Result<LocatedBlock> {
-        let (blocks, Extent { offset, block: id }) = (&self.stored.blocks, extent);
-        let block = blocks.get(id);
-        let mut holders: SmallVec<[u16; 8]> = match open.filter(|open| open.id == id) {
+    /// The nodes of a file's block, with those on the host `reader` first. Silent nodes and damaged
+    /// replicas come last: a reader may have nothing better.
+    pub(super) fn holders(
+        &self,
+        slot: u32,
+        id: BlockId,
+        reader: Option<IpAddr>,
+        now: Now,
+    ) -> SmallVec<[u16; 8]> {
+        let blocks = &self.stored.blocks;
+        let open = self.stored.leases.open_block(slot).filter(|open| open.id == id);
+        let mut holders: SmallVec<[u16; 8]> = match open {
             Some(open) => open.chain.iter().filter_map(|&node| self.nodes.position(node)).collect(),
-            None => blocks.hints(id, block).iter().map(|hint| hint.node()).collect(),
+            None => blocks.hints(id, blocks.get(id)).iter().map(|hint| hint.node()).collect(),
         };
-        holders.sort_by_key(|&node| {
-            (blocks.is_corrupt(id, node), !self.nodes[node].is_live(now.steady_ms))
+        holders.sort_by_key(|&position| {
+            let node = &self.nodes[position];
+            let is_remote = reader.is_some() && node.ip != reader;
+            (blocks.is_corrupt(id, position), !node.is_live(now.steady_ms), is_remote)
         });
+        holders
+    }
+
+    pub(super) fn located(&self, extent: Extent, holders: &[u16]) -> Result<LocatedBlock> {
+        let (Extent { offset, block: id }, block) = (extent, self.stored.blocks.get(extent.block));
         let nodes: Vec<_> = holders.iter().filter_map(|&node| self.nodes[node].address()).collect();
         ensure!(
             !nodes.is_empty() || !self.is_warming_up(),
@@ -128,4 +165,9 @@ impl State {
         );
         Ok(LocatedBlock { id, stamp: block.stamp, offset, len: block.len.into(), nodes })
     }
+}
+
+fn reach<'a>(guard: Guard, path: &'a str) -> Result<Walk<'a>> {
+    path::check(path)?;
+    guard.reach(path)
 }

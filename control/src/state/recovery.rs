@@ -1,6 +1,7 @@
 //! The leader's side of recovering an open block: fence its replicas, choose a length, seal those
 //! that have it, and log the outcome. An attempt that fails or is lost is followed by another.
 
+use ringfs_core::limits::MAX_BLOCK_BYTES;
 use ringfs_core::{BlockId, InodeId, NodeId, Replica, ReplicaState, Result, error};
 use ringfs_rpc::data::{Fence, NodeAddress, Seal};
 
@@ -185,7 +186,11 @@ impl State {
         let op = match std::mem::replace(&mut recovery.phase, Phase::Proposed) {
             Phase::Paused | Phase::Proposed => Some(Op::Recover { file, lease }),
             Phase::Fencing { replies, .. } => {
-                let most = self.stored.namespace.profile(slot).block_size.max(open.first_len);
+                // HBase writes one block, however long it gets.
+                let most = match self.stored.leases.get(slot).and_then(|it| it.client.as_ref()) {
+                    Some(_) => MAX_BLOCK_BYTES,
+                    None => self.stored.namespace.profile(slot).block_size.max(open.first_len),
+                };
                 let flushed = self.stored.blocks.get(block).len.into();
                 match choose_length(open, flushed, &replies).map(|len| len.min(most)) {
                     None => None,

@@ -1,11 +1,13 @@
 //! What DataNodes and readers tell a member about replicas, and which replicas must then go.
 
+use std::collections::BTreeSet;
+
 use ringfs_core::limits::MAX_REPORT_BATCH;
 use ringfs_core::{BlockId, NodeId, Replica, ReplicaState, Result, Stamp, ensure};
 use ringfs_rpc::name::ReportCorrupt;
 use ringfs_rpc::node::{BlockReport, Deletion, Heartbeat, Orders, Register, ReportPart};
 
-use super::blocks::{Health, Hint, older_than};
+use super::blocks::{Damage, Health, Hint, older_than};
 use super::nodes::{Census, Nodes};
 use super::{Now, State};
 
@@ -13,6 +15,8 @@ use super::{Now, State};
 const CHANGES_LAG_MS: u64 = 3000;
 /// The blocks that one slice of a sweep looks at.
 const SWEEP_SLICE: usize = 1024;
+/// The stale replicas that may wait for a survivor. A later full report finds the rest.
+const MAX_SPARED: usize = 1 << 20;
 
 /// A pass over all blocks. It drops the hints that a full report did not confirm, and judges
 /// health anew after a node has died or come back.
@@ -21,13 +25,18 @@ pub struct Sweep {
     /// Where the running pass goes on.
     next: Option<BlockId>,
     pub is_wanted: bool,
+    /// Stale replicas, with their nodes, that were reported while no survivor was known.
+    spared: BTreeSet<(BlockId, u16)>,
+    /// Those that the present round over `spared` has yet to judge.
+    unjudged: BTreeSet<(BlockId, u16)>,
 }
 
 /// What a reported replica is to its block.
 enum Verdict {
     Kept,
+    RightLength,
     WrongLength,
-    OlderThan(Stamp),
+    Stale,
 }
 
 impl State {
@@ -82,7 +91,7 @@ impl State {
         let verdict = blocks.edit(&self.nodes, id, |block, hints| {
             let is_open = block.health == Health::Open;
             if !is_open && replica.stamp < block.stamp {
-                return Verdict::OlderThan(block.stamp);
+                return Verdict::Stale;
             }
             // A report can be ahead of this member's log, or behind a writer's word. Either way
             // it confirms a hint, but makes none.
@@ -92,17 +101,19 @@ impl State {
                 None if is_open || is_final => hints.push(fresh),
                 None => {}
             }
-            let is_wrong = !is_open && is_final && replica.len != u64::from(block.len);
-            if is_wrong { Verdict::WrongLength } else { Verdict::Kept }
+            match replica.len == u64::from(block.len) {
+                _ if is_open || !is_final => Verdict::Kept,
+                true => Verdict::RightLength,
+                false => Verdict::WrongLength,
+            }
         });
         match verdict {
             Some(Verdict::Kept) => {}
-            Some(Verdict::WrongLength) => blocks.mark_corrupt(&self.nodes, id, node),
-            Some(Verdict::OlderThan(stamp)) => {
-                if self.has_survivor(id, node, now) {
-                    self.nodes.order(node, older_than(id, stamp));
-                }
+            Some(Verdict::RightLength) => blocks.confirm_length(&self.nodes, id, node),
+            Some(Verdict::WrongLength) => {
+                blocks.mark_corrupt(&self.nodes, id, node, Damage::Length)
             }
+            Some(Verdict::Stale) => self.judge_stale(id, node, now),
             // Ids are never reused, so a block that was created and is not here has been freed.
             None => {
                 let was_created = id.pool() == blocks.head.pool
@@ -111,6 +122,31 @@ impl State {
                     self.nodes.order(node, Deletion { block: id, max_stamp: Stamp::MAX });
                 }
             }
+        }
+    }
+
+    /// Orders a stale replica deleted, or spares it until that is safe.
+    fn judge_stale(&mut self, id: BlockId, node: u16, now: Now) {
+        match self.stored.blocks.table.get(&id) {
+            None => self.nodes.order(node, Deletion { block: id, max_stamp: Stamp::MAX }),
+            Some(block) if block.health != Health::Open && self.has_survivor(id, node, now) => {
+                self.nodes.order(node, older_than(id, block.stamp));
+            }
+            Some(_) if self.sweep.spared.len() + self.sweep.unjudged.len() < MAX_SPARED => {
+                self.sweep.spared.insert((id, node));
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Judges a slice of the spared replicas again.
+    fn judge_spared(&mut self) {
+        if self.sweep.unjudged.is_empty() {
+            self.sweep.unjudged = std::mem::take(&mut self.sweep.spared);
+        }
+        for _ in 0..SWEEP_SLICE {
+            let Some((id, node)) = self.sweep.unjudged.pop_first() else { return };
+            self.judge_stale(id, node, self.now);
         }
     }
 
@@ -134,12 +170,13 @@ impl State {
             && block.stamp == call.stamp
             && blocks.hints(call.block, block).iter().any(|hint| hint.node() == node)
         {
-            blocks.mark_corrupt(&self.nodes, call.block, node);
+            blocks.mark_corrupt(&self.nodes, call.block, node, Damage::Checksum);
         }
     }
 
     pub(super) fn tick_nodes(&mut self, now_ms: u64) {
         self.sweep.is_wanted |= self.nodes.tick(now_ms);
+        self.judge_spared();
         if self.sweep.next.is_some() {
             return;
         }

@@ -1,7 +1,7 @@
 //! Remembers answers, so that a mutation takes effect once however often it is sent.
 
 use ringfs_core::{BlockId, NodeId, Result, SessionId, Stamp, error};
-use ringfs_rpc::name::{Handle, Ticket};
+use ringfs_rpc::name::{Handle, Status, Ticket};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::cow::Map;
@@ -23,6 +23,8 @@ pub enum Answer {
     Stamp(Stamp),
     /// The call has taken effect, and is done when this lease has ended.
     Closing(Handle),
+    Declined,
+    Started(Box<(Status, Option<Placed>)>),
 }
 
 #[derive(Clone, Archive, Serialize, Deserialize)]
@@ -63,6 +65,14 @@ impl Sessions {
             self.forget(id, settled - 1);
         }
         self.answers.get(&(id, sequence)).cloned()
+    }
+
+    /// Counts a call whose answer is not kept here.
+    pub fn count(&mut self, id: SessionId) {
+        match self.all.get_mut(&id) {
+            Some(session) => session.calls += 1,
+            None => self.all.insert(&id, Session { settled: 0, calls: 1 }),
+        }
     }
 
     pub fn remember(&mut self, ticket: Ticket, answer: Result<Answer>) {

@@ -118,7 +118,7 @@ pub fn hello(role: Role) -> Hello {
 }
 
 pub fn user() -> Role {
-    Role::User("tester".into())
+    Role::User(ringfs_client::process_user())
 }
 
 /// Why a member does not start.

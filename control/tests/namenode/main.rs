@@ -1,5 +1,6 @@
 //! NameNodes on threads of this process, with real sockets and real files.
 
+mod hadoop;
 mod harness;
 mod members;
 mod recovery;

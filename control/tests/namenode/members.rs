@@ -10,7 +10,7 @@ use ringfs_rpc::node::{Heartbeat, Register};
 
 use crate::harness::{CLUSTER, Cluster, children, eventually, fill, user};
 
-async fn leader(client: &Client) -> usize {
+pub async fn leader(client: &Client) -> usize {
     client.report().await.unwrap().namenodes.iter().position(|member| member.is_leader).unwrap()
 }
 

@@ -10,8 +10,10 @@ use ringfs_core::config::NameNodeConfig;
 use ringfs_core::{BlockId, ClusterId, Result, SessionId};
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::blocks::{Block, Blocks, BlocksHead, Hint};
+use super::blocks::{Block, Blocks, BlocksHead, Damage, Hint};
 use super::cow::{Leaf, Names, Page, Pairs, SlabHead, Slot, Tree};
+use super::hadoop::RetryId;
+use super::hadoop::retries::RetriesHead;
 use super::leases::Lease;
 use super::namespace::{Directory, Inode, Namespace};
 use super::nodes::Known;
@@ -27,6 +29,9 @@ const RECORD_ENTRIES: usize = 2048;
 struct Head {
     cluster: ClusterId,
     is_founded: bool,
+    superuser: String,
+    is_in_safe_mode: bool,
+    retries: RetriesHead,
     inodes: SlabHead,
     directories: SlabHead,
     profiles: SlabHead,
@@ -116,11 +121,13 @@ records! {
         Extents extents((u32, u64), BlockId) => namespace.extents;
         Blocks blocks(BlockId, Block) => blocks.table;
         Overflow overflow(BlockId, Vec<Hint>) => blocks.overflow;
-        Corrupt corrupt((BlockId, u16), ()) => blocks.corrupt;
+        Corrupt corrupt((BlockId, u16), Damage) => blocks.corrupt;
         Leases leases(u32, Lease) => leases.files;
         Held held((SessionId, u32), ()) => leases.held;
         Sessions sessions(SessionId, Session) => sessions.all;
         Answers answers((SessionId, u64), Result<Answer>) => sessions.answers;
+        Retries retries(RetryId, Vec<u8>) => retries.answers;
+        Ages ages(u64, (RetryId, u64)) => retries.ages;
     }
 }
 
@@ -157,6 +164,9 @@ impl Snapshot {
         out.record(&Record::Head(Head {
             cluster: stored.cluster,
             is_founded: stored.is_founded,
+            superuser: stored.superuser.clone(),
+            is_in_safe_mode: stored.is_in_safe_mode,
+            retries: stored.retries.head,
             inodes: namespace.inodes.head,
             directories: namespace.directories.head,
             profiles: namespace.profiles.shared.head,
@@ -185,8 +195,10 @@ impl State {
     pub fn load(config: &NameNodeConfig, image: impl Read, seed: u64) -> Result<Self> {
         let mut parts = frames::read(image, digest)?.into_iter();
         let Some(Part::Head(head)) = parts.next() else { return Err(damaged("it has no head")) };
-        let mut stored = Stored::new(head.cluster, Namespace::default(), Blocks::new(0));
+        let mut stored =
+            Stored::new(head.cluster, head.superuser, Namespace::default(), Blocks::new(0));
         (stored.is_founded, stored.garbage) = (head.is_founded, head.garbage);
+        (stored.is_in_safe_mode, stored.retries.head) = (head.is_in_safe_mode, head.retries);
         (stored.blocks.head, stored.leases.granted) = (head.blocks, head.leases_granted);
         let mut entries = fill_tables(&mut stored, parts)?.into_iter().flatten().peekable();
 

@@ -5,21 +5,15 @@ use ringfs_core::{Result, ensure};
 use ringfs_rpc::name::Concat;
 
 use super::Context;
+use crate::state::access::{READ, WRITE};
+use crate::state::caller::require;
 use crate::state::namespace::Change;
+use crate::state::walk::Walk;
 use crate::state::{State, Stored};
 
 impl State {
     pub(in crate::state) fn concat(&mut self, context: &Context, call: &Concat) -> Result<()> {
-        let mut seen = HashSet::default();
-        let mut resolve = |path: &String| {
-            let slot = self.stored.namespace.resolve_file(path)?;
-            ensure!(seen.insert(slot), InvalidArgument, "{path} is named twice");
-            ensure!(self.stored.leases.get(slot).is_none(), Busy, "{path} is open for writing");
-            Ok(slot)
-        };
-        let target = resolve(&call.target)?;
-        let sources = call.sources.iter().map(resolve).collect::<Result<Vec<u32>>>()?;
-
+        let (target, sources) = self.check_concat(context, call)?;
         let replication = self.stored.namespace.profile(target).replication;
         for (source, path) in sources.into_iter().zip(&call.sources) {
             let Stored { namespace, blocks, .. } = &mut self.stored;
@@ -35,6 +29,49 @@ impl State {
             self.discard(source, path, context.time_ms);
         }
         self.touch(target, context.time_ms);
+        Ok(())
+    }
+
+    /// Gives the slots of the target and of the sources.
+    fn check_concat(&self, context: &Context, call: &Concat) -> Result<(u32, Vec<u32>)> {
+        let (who, guard) = (context.who, self.guard(context.who));
+        let closed_file = |walk: &Walk| -> Result<u32> {
+            let (slot, path) = (guard.file(walk)?, walk.path);
+            let is_closed = self.stored.leases.get(slot).is_none();
+            require!(who, is_closed, Busy | InvalidArgument, "{path} is open for writing");
+            Ok(slot)
+        };
+        let walk = guard.reach(&call.target)?;
+        guard.check(&walk, WRITE)?;
+        let target = closed_file(&walk)?;
+
+        let source = |path: &String| {
+            let walk = guard.reach(path)?;
+            guard.check(&walk, READ)?;
+            guard.check_unlink(&walk)?;
+            let slot = closed_file(&walk)?;
+            ensure!(slot != target, InvalidArgument, "{path} is named twice");
+            if who.is_hadoop() {
+                self.check_alike(target, slot, path)?;
+            }
+            Ok(slot)
+        };
+        let sources = call.sources.iter().map(source).collect::<Result<Vec<u32>>>()?;
+        let mut seen = HashSet::default();
+        for (slot, path) in sources.iter().zip(&call.sources) {
+            ensure!(seen.insert(slot), InvalidArgument, "{path} is named twice");
+        }
+        Ok((target, sources))
+    }
+
+    /// HDFS's further rules for a source.
+    fn check_alike(&self, target: u32, source: u32, path: &str) -> Result<()> {
+        let namespace = &self.stored.namespace;
+        let is_beside = namespace.parent(source) == namespace.parent(target);
+        ensure!(is_beside, InvalidArgument, "{path} is not in the target's directory");
+        ensure!(namespace.len(source) > 0, InvalidArgument, "{path} is empty");
+        let fits = namespace.profile(source).block_size <= namespace.profile(target).block_size;
+        ensure!(fits, InvalidArgument, "{path} has a larger block size than the target");
         Ok(())
     }
 }

@@ -6,6 +6,8 @@ use ringfs_rpc::name::Delete;
 
 use super::Context;
 use crate::state::State;
+use crate::state::access::Below;
+use crate::state::caller::require;
 use crate::state::namespace::{Change, ROOT};
 
 /// The steps that a deletion takes itself. They are enough for most files.
@@ -16,10 +18,16 @@ const SLICE_STEPS: usize = 3072;
 impl State {
     pub(in crate::state) fn delete(&mut self, context: &Context, call: &Delete) -> Result<()> {
         let Delete { ref path, recursive } = *call;
-        let slot = self.stored.namespace.resolve(path)?;
-        ensure!(slot != ROOT, InvalidArgument, "the root cannot be deleted");
-        let is_empty = self.stored.namespace.children(slot) == 0;
-        ensure!(recursive || is_empty, NotEmpty, "{path} is a directory that is not empty");
+        let (who, guard) = (context.who, self.guard(context.who));
+        let walk = guard.reach(path)?;
+        guard.check_unlink(&walk)?;
+        guard.check_below(&walk, Below::Remove)?;
+        let slot = walk.found()?;
+        // HDFS says that the root has entries before it says that it stays.
+        let may_go = recursive || self.stored.namespace.children(slot) == 0;
+        let is_native_root = slot == ROOT && !who.is_hadoop();
+        ensure!(may_go || is_native_root, NotEmpty, "{path} is a directory that is not empty");
+        require!(who, slot != ROOT, InvalidArgument | Refused, "the root cannot be deleted");
         self.discard(slot, path, context.time_ms);
         Ok(())
     }

@@ -11,12 +11,15 @@ mod write;
 
 use ringfs_rpc::name::Ticket;
 
+pub use self::rename::Renaming;
+pub use self::write::check_placed;
 use super::State;
+use super::caller::Who;
 use super::namespace::Change;
 
 /// Who makes a call, and when.
 pub struct Context<'a> {
-    pub caller: &'a str,
+    pub who: Who<'a>,
     pub ticket: Ticket,
     pub time_ms: u64,
 }

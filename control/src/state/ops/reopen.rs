@@ -6,12 +6,15 @@ use ringfs_rpc::name::{Append, Handle, Truncate};
 use super::Context;
 use super::write::MAX_WRITER_STAMP;
 use crate::state::State;
+use crate::state::access::WRITE;
 use crate::state::apply::Stop;
 use crate::state::blocks::Health;
+use crate::state::caller::require;
 use crate::state::command::Plan;
 use crate::state::leases::OpenBlock;
 use crate::state::namespace::{Change, narrow};
 use crate::state::sessions::{Answer, Placed};
+use crate::state::walk::Walk;
 
 pub fn busy(path: &str) -> Error {
     error!(Busy, "{path} is open for writing; wait for its writer, or recover its lease")
@@ -24,11 +27,32 @@ impl State {
         call: &Append,
         plan: Plan,
     ) -> Result<Answer, Stop> {
-        let slot = self.take_over(context, &call.path, &plan)?;
+        let (slot, block) = self.reopen(context, &call.path, true, plan)?;
+        let (namespace, lease) = (&self.stored.namespace, self.stored.leases.granted);
+        let (len, block_size) = (namespace.len(slot), namespace.profile(slot).block_size);
+        let handle = Handle { file: namespace.id(slot), lease };
+        Ok(Answer::Opened { handle, len, block_size, block })
+    }
+
+    /// Takes the lease of a file. With `continues`, a short last block is opened too, if it can be.
+    pub(in crate::state) fn reopen(
+        &mut self,
+        context: &Context,
+        path: &str,
+        continues: bool,
+        plan: Plan,
+    ) -> Result<(u32, Option<Placed>), Stop> {
+        let guard = self.guard(context.who);
+        let walk = guard.reach(path)?;
+        let slot = walk.found()?;
+        let is_file = !self.stored.namespace.is_dir(slot);
+        require!(context.who, is_file, IsADirectory | AlreadyExists, "{path} is a directory");
+        guard.check(&walk, WRITE)?;
+        self.take_over(context, &walk, &plan)?;
         let namespace = &self.stored.namespace;
         let (len, block_size) = (namespace.len(slot), namespace.profile(slot).block_size);
         let (mut open, mut block) = (None, None);
-        if let Some(last) = namespace.last_extent(slot)
+        if let Some(last) = namespace.last_extent(slot).filter(|_| continues)
             && len - last.offset < block_size
         {
             self.check_plan(&plan, last.block)?;
@@ -40,9 +64,8 @@ impl State {
                 block = Some(Placed { id, stamp, offset, len: len - offset, chain });
             }
         }
-        let lease = self.stored.leases.grant(slot, context.ticket.session, open);
-        let handle = Handle { file: self.stored.namespace.id(slot), lease };
-        Ok(Answer::Opened { handle, len, block_size, block })
+        self.stored.leases.grant(slot, context.ticket.session, open);
+        Ok((slot, block))
     }
 
     /// The length changes at once. A block that is cut is then recovered at its new length.
@@ -53,7 +76,11 @@ impl State {
         plan: Plan,
     ) -> Result<Answer, Stop> {
         let Truncate { ref path, len } = *call;
-        let slot = self.take_over(context, path, &plan)?;
+        let guard = self.guard(context.who);
+        let walk = guard.reach(path)?;
+        guard.check(&walk, WRITE)?;
+        let slot = guard.file(&walk)?;
+        self.take_over(context, &walk, &plan)?;
         let old_len = self.stored.namespace.len(slot);
         ensure!(len <= old_len, InvalidArgument, "{path} has {old_len} bytes, fewer than {len}");
         let extent = self.stored.namespace.extent_at(slot, len).filter(|_| len < old_len);
@@ -88,16 +115,21 @@ impl State {
         lease.is_some_and(|lease| lease.holder.is_some() && plan.expired_lease != Some(lease.id))
     }
 
-    /// Finds a file, and gets it closed if its writer is gone.
-    fn take_over(&mut self, context: &Context, path: &str, plan: &Plan) -> Result<u32, Stop> {
-        let slot = self.stored.namespace.resolve_file(path)?;
+    /// Gets a file closed if its writer is gone.
+    pub(super) fn take_over(
+        &mut self,
+        context: &Context,
+        walk: &Walk,
+        plan: &Plan,
+    ) -> Result<(), Stop> {
+        let &Walk { path, slot, .. } = walk;
         if self.has_live_writer(slot, plan) {
             return Err(busy(path).into());
         }
         self.revoke(slot, context.time_ms);
         match self.stored.leases.get(slot) {
             Some(_) => Err(Stop::Wait(self.stored.namespace.id(slot))),
-            None => Ok(slot),
+            None => Ok(()),
         }
     }
 

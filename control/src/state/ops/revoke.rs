@@ -5,6 +5,7 @@ use ringfs_rpc::name::{Handle, RecoverLease, Release};
 
 use super::Context;
 use crate::state::State;
+use crate::state::access::WRITE;
 use crate::state::command::Sealed;
 use crate::state::leases::Lease;
 use crate::state::sessions::Answer;
@@ -15,11 +16,21 @@ impl State {
         context: &Context,
         call: &RecoverLease,
     ) -> Result<Answer> {
-        let slot = self.stored.namespace.resolve_file(&call.path)?;
-        self.revoke(slot, context.time_ms);
+        let guard = self.guard(context.who);
+        let walk = guard.reach(&call.path)?;
+        let slot = guard.file(&walk)?;
+        if self.stored.leases.get(slot).is_some() {
+            guard.check(&walk, WRITE)?;
+        }
+        Ok(self.close_by_recovery(slot, context.time_ms))
+    }
+
+    /// Takes a file from its writer. The answer is given when the file is closed.
+    pub(in crate::state) fn close_by_recovery(&mut self, slot: u32, time_ms: u64) -> Answer {
+        self.revoke(slot, time_ms);
         let file = self.stored.namespace.id(slot);
         let lease = self.stored.leases.get(slot);
-        Ok(lease.map_or(Answer::Done, |lease| Answer::Closing(Handle { file, lease: lease.id })))
+        lease.map_or(Answer::Done, |lease| Answer::Closing(Handle { file, lease: lease.id }))
     }
 
     /// A lease that is lost already needs no release.
@@ -76,7 +87,7 @@ impl State {
         Some((slot, self.stored.leases.get(slot).filter(|found| found.id == lease)?))
     }
 
-    pub(super) fn close_file(&mut self, slot: u32, time_ms: u64) {
+    pub(in crate::state) fn close_file(&mut self, slot: u32, time_ms: u64) {
         self.end_lease(slot);
         self.touch(slot, time_ms);
     }

@@ -1,9 +1,7 @@
 //! The calls of a writer that holds a lease.
 
 use ringfs_core::{BlockId, NodeId, Result, Stamp, ensure, error};
-use ringfs_rpc::name::{
-    AbandonBlock, AddBlock, Complete, Handle, ReserveStamp, UpdateBlock, Written,
-};
+use ringfs_rpc::name::{AddBlock, Complete, Handle, UpdateBlock, Written};
 
 use super::Context;
 use crate::state::State;
@@ -15,6 +13,21 @@ use crate::state::sessions::{Answer, Placed};
 /// The stamps above this are kept for recovery.
 pub const MAX_WRITER_STAMP: Stamp = Stamp(1 << 31);
 
+/// Refuses a plan that found no node for a new block.
+pub fn check_placed(plan: &Plan, exclude: &[NodeId]) -> Result<()> {
+    if !plan.nodes.is_empty() {
+        return Ok(());
+    }
+    ensure!(!plan.disks_full, NoSpace, "the DataNodes are full; delete files or add disks");
+    ensure!(
+        exclude.is_empty(),
+        NoReplicas,
+        "no live DataNode is left to take a block: writing failed on {}",
+        exclude.len()
+    );
+    Err(error!(NoReplicas, "no live DataNode can take a block; start one"))
+}
+
 impl State {
     pub(in crate::state) fn add_block(
         &mut self,
@@ -23,26 +36,12 @@ impl State {
         plan: Plan,
     ) -> Result<Answer> {
         let slot = self.held(context, call.handle)?;
-        if plan.nodes.is_empty() {
-            ensure!(!plan.disks_full, NoSpace, "the DataNodes are full; delete files or add disks");
-            ensure!(
-                call.exclude.is_empty(),
-                NoReplicas,
-                "no live DataNode is left to take a block: writing failed on {}",
-                call.exclude.len()
-            );
-            return Err(error!(NoReplicas, "no live DataNode can take a block; start one"));
-        }
+        check_placed(&plan, &call.exclude)?;
         self.finish_block(slot, call.previous.as_ref())?;
         Ok(Answer::Block(self.open_new_block(slot, plan.nodes)))
     }
 
-    pub(in crate::state) fn abandon_block(
-        &mut self,
-        context: &Context,
-        call: &AbandonBlock,
-    ) -> Result<()> {
-        let (slot, id) = (self.held(context, call.handle)?, call.block);
+    pub(in crate::state) fn abandon_block(&mut self, slot: u32, id: BlockId) -> Result<()> {
         let stamp = self.open_block(slot, id)?.latest;
         let len = self.stored.blocks.get(id).len;
         ensure!(len == 0, InvalidArgument, "block {id} has {len} flushed bytes, and must be kept");
@@ -50,12 +49,7 @@ impl State {
         Ok(())
     }
 
-    pub(in crate::state) fn reserve_stamp(
-        &mut self,
-        context: &Context,
-        call: &ReserveStamp,
-    ) -> Result<Answer> {
-        let (slot, id) = (self.held(context, call.handle)?, call.block);
+    pub(in crate::state) fn reserve_stamp(&mut self, slot: u32, id: BlockId) -> Result<Answer> {
         let latest = self.open_block(slot, id)?.latest;
         ensure!(latest < MAX_WRITER_STAMP, StaleStamp, "block {id} has used up its stamps");
         let open = self.stored.leases.block_mut(slot).as_mut().expect("it was found");
@@ -70,14 +64,25 @@ impl State {
     ) -> Result<()> {
         let slot = self.held(context, call.handle)?;
         self.check_written(slot, &call.written)?;
-        let Written { block, stamp, len, ref nodes } = call.written;
-        let open = self.stored.leases.block_mut(slot).as_mut().expect("it was checked");
-        open.chain.clone_from(nodes);
+        let Written { stamp, len, ref nodes, .. } = call.written;
+        self.record_block(slot, stamp, len, nodes);
+        Ok(())
+    }
+
+    /// Sets the stamp, the flushed length and the chain of the open block.
+    pub(in crate::state) fn record_block(
+        &mut self,
+        slot: u32,
+        stamp: Stamp,
+        len: u64,
+        chain: &[NodeId],
+    ) {
+        let open = self.stored.leases.block_mut(slot).as_mut().expect("a block is open");
+        chain.clone_into(&mut open.chain);
         self.stored.namespace.change(slot, Change::Resize { len });
-        self.stored.blocks.edit(&self.nodes, block, |block, _| {
+        self.stored.blocks.edit(&self.nodes, open.id, |block, _| {
             (block.stamp, block.len) = (stamp, narrow(len));
         });
-        Ok(())
     }
 
     pub(in crate::state) fn complete(&mut self, context: &Context, call: &Complete) -> Result<()> {
@@ -88,7 +93,11 @@ impl State {
     }
 
     /// The slot of a file whose lease the caller holds.
-    pub(super) fn held(&self, context: &Context, Handle { file, lease }: Handle) -> Result<u32> {
+    pub(in crate::state) fn held(
+        &self,
+        context: &Context,
+        Handle { file, lease }: Handle,
+    ) -> Result<u32> {
         let slot = (self.stored.namespace.find(file))
             .map_err(|_| error!(LeaseLost, "the file was deleted while it was being written"))?;
         let holder = Some(context.ticket.session);
@@ -164,7 +173,7 @@ impl State {
         })
     }
 
-    pub(super) fn open_new_block(&mut self, slot: u32, chain: Vec<NodeId>) -> Placed {
+    pub(in crate::state) fn open_new_block(&mut self, slot: u32, chain: Vec<NodeId>) -> Placed {
         let namespace = &mut self.stored.namespace;
         let (offset, stamp) = (namespace.len(slot), Stamp::FIRST);
         let replication = namespace.profile(slot).replication;
@@ -175,7 +184,13 @@ impl State {
     }
 
     /// Ends the open block. With no bytes it is dropped.
-    pub(super) fn close_block(&mut self, slot: u32, stamp: Stamp, len: u64, holders: &[NodeId]) {
+    pub(in crate::state) fn close_block(
+        &mut self,
+        slot: u32,
+        stamp: Stamp,
+        len: u64,
+        holders: &[NodeId],
+    ) {
         let open = self.stored.leases.block_mut(slot).take().expect("a block is open");
         if len == 0 {
             return self.drop_last_block(slot);

@@ -13,7 +13,10 @@ use ringfs_rpc::name::*;
 use ringfs_rpc::node::{BlockReport, DeviceUsage, Heartbeat, Register, ReportPart};
 
 use crate::state::command::Op;
-use crate::state::{Action, Applied, Call, Command, Genesis, Now, Prepared, Reply, Request, State};
+use crate::state::hadoop::{self, RetryId};
+use crate::state::{
+    Action, Applied, Call, Caller, Command, Genesis, Now, Prepared, Reply, Request, State,
+};
 
 pub const BLOCK: u64 = 1024;
 pub const POOL: u16 = 7;
@@ -82,7 +85,7 @@ pub struct Cluster {
     pub now: Now,
     /// The session and the user of the next calls.
     pub session: SessionId,
-    pub caller: &'static str,
+    pub caller: Caller,
     /// Slices of reclaiming wait in `held` while this is set.
     pub holds_reclaim: bool,
     held: VecDeque<Command>,
@@ -94,6 +97,11 @@ pub fn config() -> NameNodeConfig {
     let mut config = NameNodeConfig::default();
     config.block_size.0 = BLOCK;
     config
+}
+
+/// A user who may do anything.
+pub fn admin() -> Caller {
+    Caller::new("ann", ["supergroup"])
 }
 
 pub fn image_of(state: &State) -> Vec<u8> {
@@ -117,6 +125,19 @@ pub fn ids(block: &LocatedBlock) -> Vec<NodeId> {
 pub fn create(path: &str, start: Start) -> Create {
     let (path, replication, block_size) = (path.into(), None, None);
     Create { path, mode: 0o644, replication, block_size, overwrite: false, parents: true, start }
+}
+
+pub fn hadoop_create(path: &str) -> hadoop::Create {
+    let (path, create, overwrite, parents) = (path.into(), true, false, true);
+    hadoop::Create {
+        path,
+        mode: 0o644,
+        replication: 3,
+        block_size: BLOCK,
+        create,
+        overwrite,
+        parents,
+    }
 }
 
 pub fn delete(path: &str) -> Delete {
@@ -145,7 +166,7 @@ impl Cluster {
             nodes: (1..).map(NodeId).zip(racks.chars().map(node)).collect(),
             now: Now { wall_ms: 1_000_000, steady_ms: 0 },
             session: SessionId(1),
-            caller: "ann",
+            caller: admin(),
             holds_reclaim: false,
             held: VecDeque::new(),
             sequence: 0,
@@ -260,7 +281,14 @@ impl Cluster {
         self.sequence += 1;
         let ticket =
             Ticket { session: self.session, sequence: self.sequence, settled: self.sequence };
-        Call { caller: self.caller.into(), ticket, request: request.into() }
+        Call { caller: self.caller.clone(), ticket, request: request.into() }
+    }
+
+    /// Gives a request of one of Hadoop's clients the next call id.
+    pub fn identified(&mut self, client: &str, request: hadoop::Request) -> Call {
+        self.sequence += 1;
+        let retry = Some(RetryId { client: [1; 16], call: self.sequence as i32 });
+        hadoop::Call { client: client.into(), retry, request }.by(self.caller.clone())
     }
 
     pub fn prepare(&mut self, call: Call) -> Result<Command> {
@@ -343,12 +371,12 @@ impl Cluster {
     }
 
     pub fn stat(&self, path: &str) -> Attributes {
-        self.leader.stat("ann", path).unwrap().attributes
+        self.leader.stat(&admin(), path).unwrap().attributes
     }
 
     pub fn locate(&self, path: &str) -> Located {
         let call = Locate { file: Target::Path(path.into()), offset: 0, limit: u32::MAX };
-        self.leader.locate("ann", &call, self.now).unwrap()
+        self.leader.locate(&admin(), &call, self.now).unwrap()
     }
 
     pub fn report(&self) -> ClusterReport {
@@ -365,6 +393,7 @@ fn block_of(applied: &mut Applied) -> Option<&mut LocatedBlock> {
     match applied {
         Applied::Reply(Ok(Reply::Block(block))) => Some(block),
         Applied::Reply(Ok(Reply::Opened(opened))) => opened.block.as_mut(),
+        Applied::Reply(Ok(Reply::Started(started))) => started.block.as_mut(),
         _ => None,
     }
 }

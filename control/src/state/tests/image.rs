@@ -2,11 +2,12 @@
 
 use ringfs_core::crc::crc32c;
 use ringfs_core::{BlockId, ErrorKind, InodeId, NodeId, SessionId, Stamp, codec};
-use ringfs_rpc::name::*;
+use ringfs_rpc::name::{self, *};
 
-use super::cluster::{Cluster, config, create, delete, image_of, reloaded};
+use super::cluster::{Cluster, config, create, delete, hadoop_create, image_of, reloaded};
 use crate::state::command::{Op, Plan, Sealed};
-use crate::state::{Call, Command, Request, State};
+use crate::state::hadoop::{self, Acked, RetryId};
+use crate::state::{Call, Caller, Command, Request, State};
 
 /// A namespace with something in every kind of record.
 fn sample() -> Cluster {
@@ -27,6 +28,11 @@ fn sample() -> Cluster {
     for request in requests {
         cluster.begin(request);
         cluster.session.0 += 1;
+    }
+    let append = hadoop::Request::Append { path: "/d/one".into(), new_block: false };
+    for request in [append, hadoop::Request::SetSafeMode(true)] {
+        let call = cluster.identified("writer", request);
+        cluster.send(call).unwrap();
     }
     cluster
 }
@@ -80,6 +86,36 @@ fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+fn hadoop_requests() -> impl Iterator<Item = Request> {
+    use hadoop::Request::*;
+    let (block, nodes) = (BlockId::new(1, 2), || vec![NodeId(3)]);
+    let acked = Acked { block, stamp: Stamp(4), len: 5 };
+    let (path, file) = (|| String::from("/p"), || Target::Id(InodeId(6)));
+    let requests = [
+        Mkdir(name::Mkdir { path: path(), mode: 7, parents: true }),
+        Move { from: path(), to: "/q".into() },
+        Rename { from: path(), to: "/q".into(), overwrite: true, to_trash: false },
+        Delete(delete("/p")),
+        SetAttributes(name::SetAttributes { path: path(), changes: Changes::default() }),
+        SetReplication { path: path(), replication: 8 },
+        Concat(name::Concat { target: path(), sources: vec![] }),
+        Truncate(name::Truncate { path: path(), len: 9 }),
+        RecoverLease(name::RecoverLease { path: path() }),
+        Create(hadoop_create("/p")),
+        Append { path: path(), new_block: true },
+        AddBlock { file: Target::Path(path()), previous: Some(acked), exclude: nodes() },
+        AbandonBlock { file: file(), block },
+        Sync { file: file(), len: 10 },
+        ReserveStamp { block },
+        UpdatePipeline { block: acked, nodes: nodes() },
+        Complete { file: file(), last: Some(acked) },
+        SetSafeMode(true),
+    ];
+    let retry = Some(RetryId { client: [11; 16], call: 12 });
+    let call = move |request| hadoop::Call { client: "c".into(), retry, request };
+    requests.into_iter().map(move |request| Request::Hadoop(Box::new(call(request))))
+}
+
 fn commands() -> Vec<Command> {
     let (file, block, nodes) = (InodeId(1), BlockId::new(2, 3), vec![NodeId(4)]);
     let (handle, path) = (Handle { file, lease: 5 }, || String::from("/p"));
@@ -104,9 +140,18 @@ fn commands() -> Vec<Command> {
         EndSession.into(),
     ];
     let (session, block) = (SessionId(12), Some((block, Stamp(13))));
-    let plan = Plan { nodes: nodes.clone(), block, expired_lease: Some(14), disks_full: true };
+    let plan = Plan {
+        nodes: nodes.clone(),
+        block,
+        expired_lease: Some(14),
+        disks_full: true,
+        usable: 23,
+        host: Some([1, 2, 3, 4].into()),
+        founder: Some("f".into()),
+    };
     let ticket = Ticket { session, sequence: 16, settled: 15 };
-    let call = |request| Call { caller: "u".into(), ticket, request };
+    let call = |request| Call { caller: Caller::new("u", ["g", "h"]), ticket, request };
+    let requests = requests.into_iter().chain(hadoop_requests());
     let calls = requests.map(|request| Op::Call { call: call(request), plan: plan.clone() });
     let others = [
         Op::Found { superuser: "s".into() },
@@ -115,7 +160,7 @@ fn commands() -> Vec<Command> {
         Op::Close(Sealed { file, lease: 19, fence: Stamp(20), len: 21, nodes }),
         Op::Reclaim,
     ];
-    calls.into_iter().chain(others).map(|op| Command { time_ms: 22, op }).collect()
+    calls.chain(others).map(|op| Command { time_ms: 22, op }).collect()
 }
 
 /// A record is pinned by its header, which has its length and its checksum.

@@ -104,7 +104,7 @@ impl Model {
     /// Adds a file, or a directory if `replication` is zero, and the parents that it lacks.
     fn add(&mut self, path: &str, mode: u16, replication: u8, parents_mode: u16) {
         if !self.entries.contains_key(parent(path)) {
-            self.add(parent(path), parents_mode | 0o300, 0, parents_mode);
+            self.add(parent(path), parents_mode & 0o777 | 0o300, 0, parents_mode);
         }
         self.touch(parent(path));
         let entry = Entry {
@@ -156,9 +156,9 @@ impl Model {
     }
 
     pub fn rename(&mut self, Rename { from, to, overwrite }: &Rename) -> Outcome {
+        let nearest = self.nearest(from).and(self.nearest(to))?;
         let is_dir = self.get(from)?.is_dir;
         require(from != "/", InvalidArgument)?;
-        let nearest = self.nearest(to)?;
         require(nearest != to || *overwrite, AlreadyExists)?;
         if from == to {
             return Ok(());
@@ -191,10 +191,14 @@ impl Model {
 
     pub fn concat(&mut self, Concat { target, sources }: &Concat) -> Outcome {
         self.closed_file(target)?;
-        for (at, source) in sources.iter().enumerate() {
-            require(source != target && !sources[..at].contains(source), InvalidArgument)?;
+        for source in sources {
+            require(source != target, InvalidArgument)?;
             self.closed_file(source)?;
         }
+        require(
+            (1..sources.len()).all(|at| !sources[..at].contains(&sources[at])),
+            InvalidArgument,
+        )?;
         for source in sources {
             let (_, entry) = self.remove(source).remove(0);
             self.at(target).blocks.extend(entry.blocks);

@@ -5,7 +5,7 @@ use ringfs_core::limits::{MAX_LIST_PAGE, MAX_LOCATE_BLOCKS, MAX_PATH_DEPTH};
 use ringfs_core::{BlockId, InodeId, NodeId, ReplicaState, Stamp};
 use ringfs_rpc::name::*;
 
-use super::cluster::{BLOCK, Cluster, POOL, create, delete, kind, reloaded};
+use super::cluster::{BLOCK, Cluster, POOL, admin, create, delete, kind, reloaded};
 use crate::state::{Action, Applied, Request};
 
 #[test]
@@ -99,12 +99,15 @@ fn pages_are_capped_and_sorted_by_signed_bytes() {
         cluster.call(create(&format!("//d//{name}/"), Start::Closed)).unwrap();
     }
     let call = List { path: "/d/".into(), after: String::new(), limit: u32::MAX };
-    let page = cluster.leader.list("", &call).unwrap();
+    let page = cluster.leader.list(&admin(), &call).unwrap();
     assert_eq!((page.entries.len(), page.more), (MAX_LIST_PAGE as usize, true));
     assert_eq!((&*page.entries[0].name, &*page.entries[1].name), ("é", "0"));
     assert_eq!(page.principals, ["ann", "supergroup"]);
     assert_eq!(cluster.put("/f", &[1; 300]).len(), MAX_LOCATE_BLOCKS as usize);
-    assert_eq!(kind(cluster.leader.list("", &List { path: "/f".into(), ..call })), NotADirectory);
+    assert_eq!(
+        kind(cluster.leader.list(&admin(), &List { path: "/f".into(), ..call })),
+        NotADirectory
+    );
 }
 
 #[test]

@@ -6,7 +6,7 @@ use ringfs_core::ErrorKind::{NoReplicas, NoSpace, Unavailable};
 use ringfs_core::{NodeId, ReplicaState};
 use ringfs_rpc::name::*;
 
-use super::cluster::{BLOCK, Cluster, create, ids, kind, reloaded};
+use super::cluster::{BLOCK, Cluster, admin, create, ids, kind, reloaded};
 use crate::state::{Applied, Prepared, Reply};
 
 /// The chain of a new file's block, for a writer on the host of node `writer`.
@@ -131,7 +131,7 @@ fn a_reader_is_told_to_retry_while_only_the_log_has_named_the_nodes() {
     cluster.put("/f", &[1]);
     cluster.fail_over();
     let call = Locate { file: Target::Path("/f".into()), offset: 0, limit: 1 };
-    assert_eq!(kind(cluster.leader.locate("", &call, cluster.now)), Unavailable);
+    assert_eq!(kind(cluster.leader.locate(&admin(), &call, cluster.now)), Unavailable);
     cluster.heartbeats();
     assert_eq!(cluster.locate("/f").blocks[0].nodes.len(), 3);
 }

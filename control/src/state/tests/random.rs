@@ -6,9 +6,9 @@ use fastrand::Rng;
 use ringfs_core::{ErrorKind, InodeId, ReplicaState, path};
 use ringfs_rpc::name::*;
 
-use super::cluster::{BLOCK, Cluster, config, delete, kind, reloaded};
+use super::cluster::{BLOCK, Cluster, admin, config, delete, kind, reloaded};
 use super::model::{Model, Outcome};
-use crate::state::{Reply, Request, Snapshot, State};
+use crate::state::{Caller, Reply, Request, Snapshot, State};
 
 const NAMES: [&str; 6] = ["a", "ab", "b c", "é", "%2F+=", "日本"];
 const USERS: [&str; 3] = ["ann", "bob", "çem"];
@@ -24,8 +24,8 @@ struct Run {
     model: Model,
     writers: Vec<Writer>,
     seen: HashSet<InodeId>,
-    /// The opcodes that have succeeded.
-    succeeded: BTreeSet<u16>,
+    /// The kinds of request that have succeeded.
+    succeeded: BTreeSet<String>,
 }
 
 impl Run {
@@ -54,7 +54,7 @@ impl Run {
         if self.rng.u8(..4) == 0 {
             assert_eq!(self.cluster.send(call.clone()), outcome, "the retry of {call:?}");
         }
-        self.succeeded.extend(outcome.is_ok().then(|| call.request.opcode()));
+        self.succeeded.extend(outcome.is_ok().then(|| kind_of(&call.request)));
         outcome.ok()
     }
 
@@ -65,8 +65,9 @@ impl Run {
 
     fn step(&mut self) {
         self.cluster.now.wall_ms += 1;
-        self.cluster.caller = self.rng.choice(USERS).unwrap();
-        (self.model.time_ms, self.model.caller) = (self.cluster.now.wall_ms, self.cluster.caller);
+        (self.model.time_ms, self.model.caller) =
+            (self.cluster.now.wall_ms, self.rng.choice(USERS).unwrap());
+        self.cluster.caller = Caller::new(self.model.caller, ["supergroup"]);
         let (path, mode, flag) = (self.path(), self.rng.u16(..=0o1777), self.rng.u8(..4) > 0);
         match self.rng.u8(..32) {
             0..3 => self.both(Mkdir { path, mode, parents: flag }, Model::mkdir),
@@ -204,6 +205,10 @@ impl Run {
     }
 }
 
+fn kind_of(request: &Request) -> String {
+    format!("{request:?}").split('(').next().unwrap().into()
+}
+
 fn compare(state: &State, model: &Model, rng: &mut Rng) {
     for (path, entry) in &model.entries {
         let names = model.children(path);
@@ -220,15 +225,15 @@ fn compare(state: &State, model: &Model, rng: &mut Rng) {
             accessed_ms: entry.accessed_ms,
         };
         let status = Status { attributes, owner: entry.owner.clone(), group: entry.group.clone() };
-        assert_eq!(state.stat("", path).unwrap(), status, "{path}");
-        assert_eq!(state.summarize("", path).unwrap(), model.summary(path), "{path}");
+        assert_eq!(state.stat(&admin(), path).unwrap(), status, "{path}");
+        assert_eq!(state.summarize(&admin(), path).unwrap(), model.summary(path), "{path}");
         if entry.is_dir {
             assert_eq!(list(state, path, rng.u32(1..4)), names);
             continue;
         }
         let offset = rng.u64(..=entry.len());
         let call = Locate { file: Target::Id(attributes.id), offset, limit: u32::MAX };
-        let located = state.locate("", &call, Default::default()).unwrap();
+        let located = state.locate(&admin(), &call, Default::default()).unwrap();
         let is_open = |id| located.open_block.as_ref().is_some_and(|open| open.id == id);
         let mut end = 0;
         let expected = entry.blocks.iter().filter_map(|&(id, len)| {
@@ -244,12 +249,12 @@ fn list(state: &State, path: &str, limit: u32) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
     loop {
         let after = names.last().cloned().unwrap_or_default();
-        let page = state.list("", &List { path: path.into(), after, limit }).unwrap();
+        let page = state.list(&admin(), &List { path: path.into(), after, limit }).unwrap();
         assert!(!page.more || page.entries.len() == limit as usize);
         for ListEntry { name, attributes, owner, group } in page.entries {
             let [owner, group] = [owner, group].map(|at| page.principals[usize::from(at)].clone());
             let status = Status { attributes, owner, group };
-            assert_eq!(state.stat("", &path::join(path, &name)).unwrap(), status);
+            assert_eq!(state.stat(&admin(), &path::join(path, &name)).unwrap(), status);
             names.push(name);
         }
         if !page.more {
@@ -258,7 +263,7 @@ fn list(state: &State, path: &str, limit: u32) -> Vec<String> {
     }
 }
 
-fn run(seed: u64) -> BTreeSet<u16> {
+fn run(seed: u64) -> BTreeSet<String> {
     let cluster = Cluster::new("aabbc");
     let model = Model::new(cluster.now.wall_ms);
     let (writers, seen, succeeded) = Default::default();
@@ -323,7 +328,7 @@ fn finish(run: &mut Run) {
     assert_eq!((namespace.profiles.shared.iter().count(), namespace.extents.len()), (1, 0));
     for &id in run.seen.iter().filter(|&&id| id != cluster.stat("/").id) {
         let call = Locate { file: Target::Id(id), offset: 0, limit: 1 };
-        assert_eq!(kind(cluster.leader.locate("", &call, cluster.now)), ErrorKind::NotFound);
+        assert_eq!(kind(cluster.leader.locate(&admin(), &call, cluster.now)), ErrorKind::NotFound);
     }
 }
 

@@ -43,6 +43,24 @@ fn only_a_block_that_this_namespace_has_freed_is_deleted() {
 
 #[test]
 fn a_stale_replica_goes_only_while_a_live_node_is_known_to_hold_the_block() {
+    let mut cluster = with_a_spared_replica();
+    cluster.reconnect(NodeId(1));
+    cluster.pass(1000);
+    cluster.heartbeats();
+    assert_eq!((holders(&cluster), cluster.replicas()), (vec![NodeId(1)], 1));
+}
+
+#[test]
+fn a_spared_replica_goes_with_its_file() {
+    let mut cluster = with_a_spared_replica();
+    cluster.call(delete("/f")).unwrap();
+    cluster.pass(1000);
+    cluster.heartbeats();
+    assert!(cluster.node(NodeId(2)).replicas.is_empty());
+}
+
+/// Node 2 has reported a stale replica of `/f`, and node 1 is away with the good one.
+fn with_a_spared_replica() -> Cluster {
     let mut cluster = Cluster::new("ab");
     cluster.put("/f", &[10]);
     cluster.node(NodeId(2)).is_up = false;
@@ -53,10 +71,7 @@ fn a_stale_replica_goes_only_while_a_live_node_is_known_to_hold_the_block() {
     cluster.reconnect(NodeId(2));
     cluster.pass(1000);
     assert_eq!((holders(&cluster), cluster.replicas()), (vec![NodeId(1)], 2));
-    cluster.reconnect(NodeId(1));
-    cluster.reconnect(NodeId(2));
-    cluster.pass(1000);
-    assert_eq!((holders(&cluster), cluster.replicas()), (vec![NodeId(1)], 1));
+    cluster
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Retries, late copies and idle sessions.
 
 use ringfs_core::ErrorKind::*;
+use ringfs_core::NodeId;
 use ringfs_rpc::name::*;
 
 use super::cluster::{Cluster, HARD_MS, create, delete, kind, reloaded};
@@ -31,6 +32,24 @@ fn retries_get_their_first_answers_from_a_new_leader() {
     cluster.fail_over();
     assert_eq!(calls.map(|call| cluster.send(call)), first);
     assert_eq!(cluster.report().totals.files, 1);
+}
+
+#[test]
+fn a_retry_waits_until_a_new_leader_knows_the_whole_chain() {
+    let mut cluster = Cluster::new("ab");
+    let call = cluster.ticketed(create("/f", Start::WithBlock));
+    let command = cluster.prepare(call).unwrap();
+    let first = cluster.commit(command.clone());
+    cluster.follower = Cluster::new("").leader;
+    cluster.follower.follow();
+    cluster.follower.apply(command.clone());
+    cluster.fail_over();
+    for id in [1, 2].map(NodeId) {
+        let Applied::Reply(early) = cluster.leader.apply(command.clone()) else { panic!() };
+        assert_eq!(kind(early), Unavailable);
+        cluster.nodes[&id].connect(id, &mut cluster.leader, cluster.now);
+    }
+    assert_eq!(cluster.leader.apply(command), first);
 }
 
 #[test]

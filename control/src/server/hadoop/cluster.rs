@@ -1,0 +1,90 @@
+//! Queries about the cluster as a whole.
+
+use ringfs_core::limits::KIB;
+use ringfs_hadoop::Exception;
+use ringfs_hadoop::common::CHECKSUM_CRC32C;
+use ringfs_hadoop::namenode::requests::{NODES_ALL, NODES_DEAD, NODES_LIVE};
+use ringfs_hadoop::namenode::responses::*;
+
+use super::Outcome;
+use super::lacking::HOT_POLICY_ID;
+use super::queries::Asking;
+
+/// Hadoop's own defaults. The first two decide a file's checksum, which distcp compares.
+const CHUNK_BYTES: u32 = 512;
+const PACKET_BYTES: u32 = 64 * KIB as u32;
+const BUFFER_BYTES: u32 = 4 * KIB as u32;
+
+impl Asking<'_> {
+    pub fn defaults(&self) -> GetServerDefaultsResponse {
+        let (replication, block_size) = self.state.defaults();
+        let server_defaults = FsServerDefaults {
+            block_size,
+            checksum_type: Some(CHECKSUM_CRC32C),
+            bytes_per_checksum: CHUNK_BYTES,
+            write_packet_size: PACKET_BYTES,
+            replication: replication.into(),
+            file_buffer_size: BUFFER_BYTES,
+            key_provider_uri: Some(String::new()),
+            policy_id: Some(HOT_POLICY_ID),
+        };
+        GetServerDefaultsResponse { server_defaults }
+    }
+
+    pub fn stats(&self) -> GetFsStatsResponse {
+        let report = self.state.report(self.now);
+        let mut stats = GetFsStatsResponse {
+            under_replicated: report.under_replicated_blocks,
+            corrupt_blocks: report.corrupt_replicas,
+            missing_blocks: report.missing_blocks,
+            ..GetFsStatsResponse::default()
+        };
+        for node in report.datanodes.iter().filter(|node| node.is_live) {
+            let node = DatanodeStorageReport::new(node, self.now.wall_ms).datanode_info;
+            stats.capacity = stats.capacity.saturating_add(node.capacity());
+            stats.used = stats.used.saturating_add(node.dfs_used());
+            stats.remaining = stats.remaining.saturating_add(node.remaining());
+        }
+        stats
+    }
+
+    pub fn block_stats(&self) -> GetFsReplicatedBlockStatsResponse {
+        let stats = self.stats();
+        GetFsReplicatedBlockStatsResponse {
+            low_redundancy: stats.under_replicated,
+            corrupt_blocks: stats.corrupt_blocks,
+            missing_blocks: stats.missing_blocks,
+            ..GetFsReplicatedBlockStatsResponse::default()
+        }
+    }
+
+    pub fn nodes(&self, which: i32) -> Outcome<impl Iterator<Item = DatanodeStorageReport>> {
+        self.state.check_superuser(self.caller)?;
+        let nodes = self.state.report(self.now).datanodes.into_iter().filter(move |node| {
+            which == NODES_ALL || which == if node.is_live { NODES_LIVE } else { NODES_DEAD }
+        });
+        Ok(nodes.map(|node| DatanodeStorageReport::new(&node, self.now.wall_ms)))
+    }
+
+    /// A block does not know its file, so only the empty list can be given.
+    pub fn corrupt_files(&self) -> Outcome<ListCorruptFileBlocksResponse> {
+        self.state.check_superuser(self.caller)?;
+        match self.stats().missing_blocks {
+            0 => Ok(ListCorruptFileBlocksResponse::default()),
+            lost => Err(Exception::unbuilt(&format!("naming the files of {lost} missing blocks"))),
+        }
+    }
+
+    /// NNThroughputBenchmark takes the name of the block pool from here.
+    pub fn version(&self) -> VersionResponse {
+        let cluster_id = self.state.cluster().to_string();
+        let info = NamespaceInfo {
+            build_version: "ringfs".into(),
+            unused: 0,
+            block_pool_id: self.pool.into(),
+            storage_info: StorageInfo { cluster_id, ..StorageInfo::default() },
+            software_version: env!("CARGO_PKG_VERSION").into(),
+        };
+        VersionResponse { info }
+    }
+}

@@ -1,0 +1,175 @@
+//! Queries about files, directories and blocks.
+
+use ringfs_core::InodeId;
+use ringfs_hadoop::common::DatanodeInfo;
+use ringfs_hadoop::namenode::requests::*;
+use ringfs_hadoop::namenode::responses::*;
+use ringfs_hadoop::{Exception, exception};
+use ringfs_rpc::name::ReportCorrupt;
+
+use super::Outcome;
+use super::changes::{known_nodes, non_negative, target};
+use super::queries::Asking;
+use crate::state::hadoop::{Block, Blocks, Entry};
+
+/// HDFS's limits on one batched listing: its paths, and the entries after which it stops.
+const MAX_BATCH_PATHS: usize = 100;
+const BATCH_ENTRIES: usize = 1000;
+
+impl Asking<'_> {
+    pub fn status(&self, path: &str, locate: bool) -> Outcome<StatusResponse> {
+        let view = self.view();
+        Ok(StatusResponse { fs: view.file_info(path, locate)?.map(|entry| self.entry(entry)) })
+    }
+
+    pub fn summary(&self, path: &str) -> Outcome<ContentSummary> {
+        Ok(ContentSummary::new(path, self.view().content_summary(path)?))
+    }
+
+    pub fn block_locations(
+        &self,
+        call: &GetBlockLocationsRequest,
+    ) -> Outcome<GetBlockLocationsResponse> {
+        let range = non_negative(call.offset).zip(non_negative(call.length));
+        let (offset, len) = range.ok_or_else(|| illegal("the offset or the length is negative"))?;
+        let blocks = self.view().block_locations(&call.src, offset, len)?;
+        Ok(GetBlockLocationsResponse { locations: Some(self.blocks(&blocks)) })
+    }
+
+    pub fn listing(&self, call: &GetListingRequest) -> Outcome<GetListingResponse> {
+        let dir_list = self.page(&call.src, &call.start_after, call.need_location)?;
+        Ok(GetListingResponse { dir_list })
+    }
+
+    /// The cursor is one byte for the position of a path, and then the last name that it gave.
+    pub fn listings(&self, call: &GetBatchedListingRequest) -> Outcome<GetBatchedListingResponse> {
+        if call.paths.len() > MAX_BATCH_PATHS {
+            let count = call.paths.len();
+            return Err(illegal(format!("Too many source paths ({count} > {MAX_BATCH_PATHS})")));
+        }
+        let (&first, mut after) = call.start_after.split_first().unwrap_or((&0, &[]));
+        let (mut response, mut entries) = (GetBatchedListingResponse::default(), 0);
+        for (at, path) in (0u8..).zip(&call.paths).skip(first.into()) {
+            if entries >= BATCH_ENTRIES {
+                response.start_after = vec![at];
+                break;
+            }
+            let missing =
+                || Exception::new(exception::FILE_NOT_FOUND, format!("{path} does not exist"));
+            let page = self.page(path, std::mem::take(&mut after), call.need_location);
+            let (page, exception) = match page.and_then(|page| page.ok_or_else(missing)) {
+                Ok(page) => (page, None),
+                Err(early) if early.class == exception::RETRIABLE => return Err(early),
+                Err(Exception { class, message }) => {
+                    let remote =
+                        RemoteException { class_name: class.into(), message: Some(message) };
+                    (DirectoryListing::default(), Some(remote))
+                }
+            };
+            let DirectoryListing { partial_listing, remaining_entries } = page;
+            entries += partial_listing.len();
+            if let Some(last) = partial_listing.last().filter(|_| remaining_entries > 0) {
+                response.start_after = [&[at], &last.path[..]].concat();
+            }
+            let parent_idx = at.into();
+            response.listings.push(BatchedDirectoryListing {
+                partial_listing,
+                parent_idx,
+                exception,
+            });
+            if remaining_entries > 0 {
+                break;
+            }
+        }
+        response.has_more = !response.start_after.is_empty();
+        Ok(response)
+    }
+
+    pub fn open_files(&self, call: &ListOpenFilesRequest) -> Outcome<ListOpenFilesResponse> {
+        let prefix = call.path.as_deref().unwrap_or("/");
+        let (files, has_more) = self.view().open_files(InodeId(call.id.max(0) as u64), prefix)?;
+        let mut response =
+            ListOpenFilesResponse { types: call.types.clone(), ..Default::default() };
+        // The other type asks for files on nodes that are being taken out.
+        if call.types.is_empty() || call.types.contains(&OPEN_FILES_ALL) {
+            response.has_more = has_more;
+            response.entries.extend(files.into_iter().map(|file| OpenFilesBatchResponse {
+                id: file.id.0 as i64,
+                path: file.path,
+                client_name: file.client,
+                client_machine: file.machine,
+            }));
+        }
+        Ok(response)
+    }
+
+    pub fn report_bad_blocks(&mut self, call: &ReportBadBlocksRequest) -> Outcome {
+        for bad in &call.blocks {
+            let (block, stamp) = (bad.b.id()?, bad.b.stamp()?);
+            for node in known_nodes(&bad.locs) {
+                self.state.report_corrupt(&ReportCorrupt { block, stamp, node });
+            }
+        }
+        self.out.empty();
+        Ok(())
+    }
+
+    /// Java takes the first node that it does not know for the new one, so the survivors go back
+    /// exactly as they came.
+    pub fn additional_nodes(
+        &mut self,
+        call: &GetAdditionalDatanodeRequest,
+    ) -> Outcome<BlockResponse> {
+        let added = self.state.additional_nodes(
+            self.caller,
+            &call.client_name,
+            &target(call.src.clone(), call.file_id),
+            &known_nodes(&call.existings),
+            &known_nodes(&call.excludes),
+            call.num_additional_nodes,
+            self.now,
+        )?;
+        let nodes = call.existings.iter().cloned().chain(added.iter().map(DatanodeInfo::from));
+        Ok(BlockResponse { block: LocatedBlock::on(call.blk.clone(), 0, nodes.collect()) })
+    }
+
+    fn page(&self, path: &str, after: &[u8], locate: bool) -> Outcome<Option<DirectoryListing>> {
+        let view = self.view();
+        let page = view.listing(path, &String::from_utf8_lossy(after), locate)?;
+        Ok(page.map(|page| DirectoryListing {
+            remaining_entries: page.remaining,
+            partial_listing: page.entries.into_iter().map(|entry| self.entry(entry)).collect(),
+        }))
+    }
+
+    fn entry(&self, entry: Entry) -> HdfsFileStatus {
+        HdfsFileStatus {
+            path: entry.name.into_bytes(),
+            locations: entry.blocks.map(|blocks| self.blocks(&blocks)),
+            ..HdfsFileStatus::new(&entry.attributes, entry.owner.into(), entry.group.into())
+        }
+    }
+
+    fn blocks(&self, blocks: &Blocks) -> LocatedBlocks {
+        LocatedBlocks {
+            file_length: blocks.len,
+            blocks: blocks.blocks.iter().map(|block| self.block(block)).collect(),
+            under_construction: blocks.is_open,
+            last_block: blocks.last.as_ref().map(|block| self.block(block)),
+            is_last_block_complete: blocks.is_last_complete,
+        }
+    }
+
+    fn block(&self, block: &Block) -> LocatedBlock {
+        let mut located = LocatedBlock::new(self.pool, &block.located);
+        located.corrupt = block.is_corrupt;
+        for (info, node) in located.locs.iter_mut().zip(&block.located.nodes) {
+            info.set_rack(self.state.rack(node.id));
+        }
+        located
+    }
+}
+
+fn illegal(message: impl Into<String>) -> Exception {
+    Exception::new(exception::ILLEGAL_ARGUMENT, message)
+}
