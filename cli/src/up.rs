@@ -47,7 +47,7 @@ impl Up {
 async fn watch(cluster: &mut LocalCluster) -> Result<()> {
     let mut interrupt = Interrupt::listen()?;
     let mut child_ended = signal(SignalKind::child())?;
-    announce(format_args!("ready: {}", cluster.url()));
+    announce(format_args!("ready: {} {}", cluster.url(), cluster.hdfs_url()));
     loop {
         for (node, status) in cluster.take_exited() {
             complain(format_args!(

@@ -123,6 +123,11 @@ impl LocalCluster {
         format!("ringfs://{}", self.layout.namenodes().join(","))
     }
 
+    /// The address for Hadoop's clients. They take one NameNode, which reaches the leader for them.
+    pub fn hdfs_url(&self) -> String {
+        format!("hdfs://{}", self.layout.namenodes()[0])
+    }
+
     /// Every node, running or not, with the NameNodes first.
     pub fn nodes(&self) -> Vec<Node> {
         self.layout.nodes().collect()

@@ -24,10 +24,12 @@ fn up(dir: &Path, options: &[&str]) -> (Running, String) {
     let mut up = Running(ringfs(dir, &["up", "--port", "0"]).args(options).spawn().unwrap());
     let mut line = String::new();
     BufReader::new(up.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
-    let Some(url) = line.strip_prefix("ready: ") else {
+    let Some((url, hdfs)) = line.strip_prefix("ready: ").and_then(|urls| urls.split_once(' '))
+    else {
         panic!("{line}{:?}", std::io::read_to_string(up.0.stderr.take().unwrap()));
     };
-    (up, url.trim().into())
+    assert!(url.replace("ringfs:", "hdfs:").starts_with(hdfs.trim()), "{line}");
+    (up, url.into())
 }
 
 fn pid(dir: &Path, node: &str) -> u32 {
