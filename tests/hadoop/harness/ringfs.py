@@ -14,18 +14,23 @@ from harness.client import Client
 from harness.cluster import Cluster, DataNode
 
 
+def build(package: str) -> Path:
+    """A development build of the program of one of this tree's packages."""
+    cargo = ["cargo", "build", "-p", package, "--message-format=json-render-diagnostics"]
+    messages = map(json.loads, process.run(cargo, cwd=ROOT, timeout_s=3600).stdout.splitlines())
+    return next(Path(message["executable"]) for message in messages if message.get("executable"))
+
+
 @functools.cache
 def binary() -> Path:
     """The program that RINGFS_BIN names, or else a development build of this tree."""
-    if given := os.environ.get("RINGFS_BIN"):
-        return Path(given)
-    build = ["cargo", "build", "-p", "ringfs-cli", "--message-format=json-render-diagnostics"]
-    messages = map(json.loads, process.run(build, cwd=ROOT, timeout_s=3600).stdout.splitlines())
-    return next(Path(message["executable"]) for message in messages if message.get("executable"))
+    given = os.environ.get("RINGFS_BIN")
+    return Path(given) if given else build("ringfs-cli")
 
 
 class Ringfs(Cluster):
     kind = "ringfs"
+    namenode_count = 1
     _up: subprocess.Popen[bytes] | None = None
 
     def native(self, *args: str, stdin: str = "") -> str:
@@ -47,6 +52,7 @@ class Ringfs(Cluster):
         log = self.folder / "log"
         log.write_text("")
         options = ["--port", "0", "--datanodes", str(self.datanode_count)]
+        options += ["--namenodes", str(self.namenode_count)]
         up = process.spawn([binary(), "up", "--dir", self.folder / "data", *options], log)
         self._up = up
 
