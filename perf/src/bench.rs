@@ -10,9 +10,10 @@ use ringfs_core::{Error, Result, ensure};
 
 use crate::data::Files;
 use crate::load::{self, Generator, Plan, Step, Stream, Work};
+use crate::meter::Meter;
 use crate::options::Options;
 use crate::process;
-use crate::row::{Cost, Figure, GB_A_SECOND, Latency, OPS_A_SECOND, Row, Sink};
+use crate::row::{OPS_A_SECOND, Row, Sink};
 use crate::scratch::Scratch;
 use crate::waiter::Waiter;
 
@@ -95,33 +96,16 @@ impl<'a> Bench<'a> {
     ) -> Result<()> {
         let servers = self.server_pids()?;
         let checkpoints = Cell::new(0);
-        let (before, start) = (cpu_seconds(servers.as_deref()), Instant::now());
+        let (meter, start) = (Meter::start(std::process::id(), servers), Instant::now());
         let tally = self.waiter.wait(async {
             tokio::select! {
                 tally = self.generator.run(plan, work) => tally,
                 error = self.checkpoint_for_ever(&checkpoints), if self.checkpointing => Err(error),
             }
         });
-        let (seconds, after) = (start.elapsed().as_secs_f64(), cpu_seconds(servers.as_deref()));
         let tally = tally.map_err(|error| error.context(name))?;
-        let [client_cpu_s, server_cpu_s] = [0, 1].map(|at| Some(Figure(after[at]? - before[at]?)));
-        let is_bytes = unit == GB_A_SECOND;
-        let amount = tally.amount as f64 / if is_bytes { 1e9 } else { 1.0 };
-        let each = |scale: f64| server_cpu_s.map(|cpu| Figure(cpu.0 * scale / amount));
-        let cost = Cost {
-            streams: plan.streams,
-            seconds: Figure(seconds),
-            client_cpu_s,
-            server_cpu_s,
-            server_cpu_s_per_gb: each(1.0).filter(|_| is_bytes),
-            server_cpu_us_per_op: each(1e6).filter(|_| !is_bytes),
-        };
-        (self.sink)(Row {
-            latency_us: Some(Latency::of(&tally)),
-            cost: Some(cost),
-            checkpoints: self.checkpointing.then_some(checkpoints.get()),
-            ..Row::new(name, amount / seconds, unit)
-        })
+        let row = meter.row(name, unit, plan.streams, start.elapsed(), &tally);
+        (self.sink)(Row { checkpoints: self.checkpointing.then_some(checkpoints.get()), ..row })
     }
 
     /// Empties the DataNodes' memory by restarting them, if they are this run's own.
@@ -130,9 +114,7 @@ impl<'a> Bench<'a> {
             crate::note("with --url the DataNodes are not restarted, so the cold row may be warm");
             return Ok(());
         };
-        for node in cluster.nodes().into_iter().filter(|node| matches!(node, Node::Data(_))) {
-            cluster.restart(node)?;
-        }
+        restart_datanodes(cluster)?;
         self.reconnect()
     }
 
@@ -145,16 +127,11 @@ impl<'a> Bench<'a> {
         Ok(())
     }
 
-    /// Adds to a failure what the nodes said, which is lost with their folder.
-    pub fn explain(&mut self, mut error: Error) -> Error {
-        if let Some(cluster) = self.cluster() {
-            for node in cluster.nodes() {
-                for line in cluster.log(node).lines() {
-                    error.message += &format!("\n{node}: {line}");
-                }
-            }
+    pub fn explain(&mut self, error: Error) -> Error {
+        match self.cluster() {
+            Some(cluster) => explain(cluster, error),
+            None => error,
         }
-        error
     }
 
     async fn checkpoint_for_ever(&self, count: &Cell<u64>) -> Error {
@@ -197,7 +174,7 @@ impl Drop for Bench<'_> {
     }
 }
 
-fn start_cluster(options: &Options) -> Result<(LocalCluster, Scratch)> {
+pub fn start_cluster(options: &Options) -> Result<(LocalCluster, Scratch)> {
     let scratch = Scratch::new(&options.dir)?;
     let cluster = LocalCluster::start(&cluster::Options {
         namenodes: Some(options.namenodes),
@@ -206,6 +183,21 @@ fn start_cluster(options: &Options) -> Result<(LocalCluster, Scratch)> {
         ..cluster::Options::new(scratch.ringfs()?, scratch.cluster_dir())
     })?;
     Ok((cluster, scratch))
+}
+
+pub fn restart_datanodes(cluster: &mut LocalCluster) -> Result<()> {
+    let mut datanodes = cluster.nodes().into_iter().filter(|node| matches!(node, Node::Data(_)));
+    datanodes.try_for_each(|node| cluster.restart(node))
+}
+
+/// Adds to a failure what the nodes said, which is lost with their folder.
+pub fn explain(cluster: &LocalCluster, mut error: Error) -> Error {
+    for node in cluster.nodes() {
+        for line in cluster.log(node).lines() {
+            error.message += &format!("\n{node}: {line}");
+        }
+    }
+    error
 }
 
 /// The processes of all nodes, if they run here. A report names no follower's process.
@@ -218,10 +210,4 @@ fn local_pids(report: &ClusterReport) -> Option<Vec<u32>> {
     nodes
         .map(|(address, pid)| (is_here(address) && process::is_ringfs(pid)).then_some(pid))
         .collect()
-}
-
-/// Of this process, and of the servers.
-fn cpu_seconds(servers: Option<&[u32]>) -> [Option<f64>; 2] {
-    let servers = servers.and_then(|pids| pids.iter().copied().map(process::cpu_seconds).sum());
-    [process::cpu_seconds(std::process::id()), servers]
 }

@@ -132,8 +132,8 @@ pub fn buffer(len: usize) -> Vec<u8> {
 /// Visits each number below `count` once, far from the last, and then starts again.
 #[derive(Clone, Copy)]
 pub struct Scatter {
-    count: u64,
-    stride: u64,
+    pub count: u64,
+    pub stride: u64,
 }
 
 impl Scatter {

@@ -1,10 +1,14 @@
 //! `dfsperf`, the benchmark of ringfs. `docs/benchmarks.md` gives its method.
 
 mod bench;
+mod compare;
 mod data;
 mod load;
+mod machine;
+mod meter;
 mod options;
 mod process;
+mod rounds;
 mod row;
 mod scratch;
 mod suite;
@@ -39,6 +43,8 @@ enum Command {
     Workload(Workload),
     /// Run workloads in turn with fio, and store the medians and ratios
     Suite(suite::Suite),
+    /// Run workloads in turn on a peer and on ringfs, and store the medians and ratios
+    Compare(compare::Compare),
 }
 
 fn main() -> ExitCode {
@@ -60,6 +66,7 @@ fn run(Arguments { command, options }: Arguments) -> Result<()> {
             workload.run(&options, &waiter, &mut |row| printer.print(&row))
         }
         Command::Suite(suite) => suite.run(&options, &waiter, &mut printer),
+        Command::Compare(compare) => compare.run(&options, &waiter, &mut printer),
     }
 }
 

@@ -79,7 +79,7 @@ pub fn up_to(most: u64) -> RangedU64ValueParser<usize> {
     (1..=most).into()
 }
 
-fn data_size(text: &str) -> Result<ByteSize, &'static str> {
+pub fn data_size(text: &str) -> Result<ByteSize, &'static str> {
     let size =
         text.parse().ok().filter(|size| (ByteSize::mib(1)..=ByteSize::tib(64)).contains(size));
     size.ok_or("give a size from 1MiB to 64TiB")

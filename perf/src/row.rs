@@ -73,7 +73,7 @@ pub struct Cost {
 pub struct Figure(pub f64);
 
 impl Figure {
-    fn text(self) -> String {
+    pub fn text(self) -> String {
         let decimals = if self.0 == 0.0 { 0.0 } else { 2.0 - self.0.abs().log10().floor() };
         format!("{:.*}", decimals.clamp(0.0, 9.0) as usize, self.0)
     }
@@ -102,15 +102,20 @@ impl Printer {
     }
 
     pub fn print(&mut self, row: &Row) -> Result<()> {
+        self.print_as(row, &line(HEADING), &line(cells(row).each_ref().map(String::as_str)))
+    }
+
+    /// Prints `value`, or else its line of a table.
+    pub fn print_as(&mut self, value: &impl Serialize, heading: &str, line: &str) -> Result<()> {
         let mut out = std::io::stdout().lock();
         if self.json {
-            serde_json::to_writer(&mut out, row).map_err(std::io::Error::from)?;
+            serde_json::to_writer(&mut out, value).map_err(std::io::Error::from)?;
             return Ok(writeln!(out)?);
         }
         if !std::mem::replace(&mut self.has_heading, true) {
-            writeln!(out, "{}", line(HEADING))?;
+            writeln!(out, "{heading}")?;
         }
-        Ok(writeln!(out, "{}", line(cells(row).each_ref().map(String::as_str)))?)
+        Ok(writeln!(out, "{line}")?)
     }
 }
 

@@ -90,6 +90,23 @@ fn a_suite_stores_what_it_prints() {
     assert!(stored["machine"]["file_system"].is_string(), "{stored}");
 }
 
+/// A whole comparison needs Hadoop, so `tests/hadoop` runs it.
+#[test]
+fn a_comparison_refuses_what_it_cannot_run() {
+    let sandbox = Sandbox::new();
+    for (options, cause) in [
+        ("scale", "possible values: write, read, read-cold"),
+        ("--namenodes 3", "leave --namenodes out"),
+        ("--replication 3 --datanodes 2", "needs as many DataNodes"),
+        ("--dir a,b", "a plainer name"),
+        ("--classpath none.jar", "Hadoop's jars are needed"),
+    ] {
+        let output = sandbox.output(&format!("compare --peer hdfs {options}"));
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && complaint.contains(cause), "{complaint}");
+    }
+}
+
 #[test]
 fn a_given_cluster_is_left_as_it_was() {
     let sandbox = Sandbox::new();

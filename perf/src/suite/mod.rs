@@ -2,23 +2,19 @@
 //! drifts between minutes.
 
 mod fio;
-mod machine;
-
-use std::fs;
-use std::path::PathBuf;
-use std::time::SystemTime;
 
 use clap::ValueEnum;
-use ringfs_core::{Error, Result, ensure};
+use ringfs_core::{Result, ensure};
 use serde_json::json;
 
+use crate::machine::Machine;
 use crate::note;
-use crate::options::{Options, up_to};
+use crate::options::Options;
+use crate::rounds::{self, Rounds};
 use crate::row::{Figure, Printer, Row};
 use crate::waiter::Waiter;
 use crate::workloads::Workload;
 use fio::Job;
-use machine::Machine;
 
 const PREFILL_FILES: u64 = 1_000_000;
 
@@ -26,18 +22,11 @@ const PREFILL_FILES: u64 = 1_000_000;
 pub struct Suite {
     /// What to run [default: all]
     cases: Vec<Case>,
-    /// Runs of each case; scale runs once
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = up_to(1000))]
-    rounds: usize,
-    /// The folder that gets CASE.json for each case
-    #[arg(long, value_name = "DIR", default_value = "bench-results")]
-    out: PathBuf,
+    #[command(flatten)]
+    rounds: Rounds,
     /// Leave out fio, and the ratios
     #[arg(long)]
     no_fio: bool,
-    /// The revision to record in the results
-    #[arg(long)]
-    commit: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -94,32 +83,21 @@ impl Suite {
             "a suite starts clusters of its own; leave --url out"
         );
         let fio = (!self.no_fio).then(|| fio::version(waiter)).transpose()?;
-        fs::create_dir_all(&self.out)
-            .map_err(|cause| Error::from(cause).context(self.out.display()))?;
+        self.rounds.make_folder()?;
         for &case in if self.cases.is_empty() { Case::value_variants() } else { &self.cases } {
             let (name, mut options) = (case.name(), options.clone());
             let workload = case.configure(&mut options);
             let job = fio.as_ref().and_then(|_| Job::matching(workload, &options));
-            let count = if case == Case::Scale { 1 } else { self.rounds };
+            let count = if case == Case::Scale { 1 } else { self.rounds.count };
             let mut rounds = Vec::new();
             for number in 1..=count {
                 note(format_args!("{name}, round {number} of {count}"));
                 rounds.push(round(workload, job.as_ref(), &options, waiter)?);
             }
-            let rows = medians(&rounds);
-            let result = json!({
-                "case": name,
-                "date": humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-                "commit": self.commit,
-                "debug_build": cfg!(debug_assertions),
-                "machine": Machine::describe(&options.dir),
-                "options": options,
-                "fio": job.map(|job| json!({ "version": fio, "command": job.command_line() })),
-                "rows": rows,
-            });
-            let path = self.out.join(name + ".json");
-            let written = fs::write(&path, format!("{result:#}\n"));
-            written.map_err(|cause| Error::from(cause).context(path.display()))?;
+            let rows = rounds::medians(&rounds);
+            let fio = job.map(|job| json!({ "version": fio, "command": job.command_line() }));
+            let machine = Machine::describe(&options.dir);
+            self.rounds.store(&name, &machine, &options, json!({ "fio": fio, "rows": rows }))?;
             rows.iter().try_for_each(|row| printer.print(row))?;
         }
         Ok(())
@@ -141,38 +119,4 @@ fn round(
         Ok(())
     })?;
     Ok(rows)
-}
-
-/// Each row as it was in the round of its median rate, with the median of the rounds' own ratios.
-fn medians(rounds: &[Vec<Row>]) -> Vec<Row> {
-    let summary = |position: usize| {
-        let rows = || rounds.iter().map(move |round| &round[position]);
-        Row {
-            of_fio: median(rows().filter_map(|row| row.of_fio), |ratio| ratio.0),
-            rounds: rows().map(|row| row.rate).collect(),
-            ..median(rows(), |row| row.rate.0).expect("there is a round").clone()
-        }
-    };
-    (0..rounds[0].len()).map(summary).collect()
-}
-
-/// Of an even number, the lower.
-fn median<T: Copy>(items: impl Iterator<Item = T>, key: fn(T) -> f64) -> Option<T> {
-    let mut items: Vec<T> = items.collect();
-    items.sort_by(|&a, &b| key(a).total_cmp(&key(b)));
-    items.get(items.len().checked_sub(1)? / 2).copied()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_rate_and_the_ratio_each_take_their_own_median() {
-        let round =
-            |(rate, ratio)| vec![Row { of_fio: Some(Figure(ratio)), ..Row::new("a", rate, "") }];
-        let row = &medians(&[(9.0, 0.5), (1.0, 0.2), (4.0, 0.9)].map(round))[0];
-        assert_eq!((row.rate, row.of_fio), (Figure(4.0), Some(Figure(0.5))));
-        assert_eq!(row.rounds, [9.0, 1.0, 4.0].map(Figure));
-    }
 }

@@ -54,7 +54,7 @@ pub fn once(files: Files) -> Plan {
     Plan::counted(files.count as usize, files.count)
 }
 
-fn pages(files: Files) -> u64 {
+pub fn pages(files: Files) -> u64 {
     files.count * files.len / PAGE_BYTES as u64
 }
 

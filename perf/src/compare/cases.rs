@@ -1,0 +1,95 @@
+//! The workloads that can be compared.
+
+use bytesize::ByteSize;
+use ringfs_core::limits::KIB;
+
+use super::turn::{self, Steps};
+use crate::options::Options;
+use crate::workloads::Workload;
+
+const STREAM_BUFFER_BYTES: usize = 128 * KIB;
+const SMALL_BUFFER_BYTES: usize = 4 * KIB;
+const WARM_UP_SIZE: ByteSize = ByteSize::gib(1);
+
+pub struct Case {
+    pub name: &'static str,
+    pub rows: &'static [&'static str],
+    pub workload: Workload,
+    pub steps: Steps,
+    /// The default of `--files`, which is lower than in a run of ringfs alone.
+    files: Option<u64>,
+}
+
+pub const CASES: [Case; 7] = [
+    Case::new("write", &["write"], Workload::Write, turn::write, None),
+    Case::new("read", &["read-cold", "read-hot"], Workload::Read, turn::read, None),
+    Case::new(
+        "randread",
+        &["randread-cold", "randread-hot"],
+        Workload::Randread,
+        turn::randread,
+        None,
+    ),
+    Case::new(
+        "smallfiles",
+        &["small-write", "small-read"],
+        Workload::Smallfiles,
+        turn::smallfiles,
+        Some(10_000),
+    ),
+    Case::new(
+        "meta",
+        &["create", "stat", "open", "rename", "delete"],
+        Workload::Meta { checkpoint: None },
+        turn::meta,
+        Some(20_000),
+    ),
+    Case::new("list", &["list"], Workload::List, turn::list, Some(10_000)),
+    Case::new("hsync", &["hsync"], Workload::Hsync, turn::hsync, None),
+];
+
+/// The names of the workloads and of their rows.
+pub fn names() -> Vec<&'static str> {
+    let of = |case: &Case| {
+        let name = case.name;
+        [name].into_iter().chain(case.rows.iter().copied().filter(move |&row| row != name))
+    };
+    CASES.iter().flat_map(of).collect()
+}
+
+impl Case {
+    const fn new(
+        name: &'static str,
+        rows: &'static [&'static str],
+        workload: Workload,
+        steps: Steps,
+        files: Option<u64>,
+    ) -> Self {
+        Self { name, rows, workload, steps, files }
+    }
+
+    /// Its rows that `names` ask for, by their own name or by this one. No names ask for all.
+    pub fn wanted(&self, names: &[String]) -> Vec<&'static str> {
+        let is_named = |row: &str| names.iter().any(|name| name == row || name == self.name);
+        self.rows.iter().copied().filter(|row| names.is_empty() || is_named(row)).collect()
+    }
+
+    /// The `io.file.buffer.size` that suits HDFS best.
+    pub fn buffer_bytes(&self) -> usize {
+        match self.workload {
+            Workload::Write | Workload::Read => STREAM_BUFFER_BYTES,
+            _ => SMALL_BUFFER_BYTES,
+        }
+    }
+
+    pub fn options(&self, options: &Options) -> Options {
+        Options { files: options.files.or(self.files), ..options.clone() }
+    }
+
+    /// HDFS's small writes reach their speed only after about 20,000 files.
+    pub fn warm_up(&self, options: &Options) -> Options {
+        let times = if matches!(self.workload, Workload::Smallfiles) { 2 } else { 1 };
+        let files = options.files.map(|files| files * times);
+        Options { files, size: options.size.min(WARM_UP_SIZE), ..options.clone() }
+    }
+}

@@ -1,0 +1,194 @@
+//! `dfsperf compare`: Apache HDFS and ringfs in turn, on one disk.
+
+mod cases;
+mod hdfs;
+mod java;
+mod network;
+mod ringfs;
+mod side;
+mod table;
+mod turn;
+
+use std::fs::File;
+
+use bytesize::ByteSize;
+use clap::builder::PossibleValuesParser;
+use ringfs_core::{Result, ensure};
+use serde_json::json;
+
+use crate::machine::Machine;
+use crate::options::{Options, data_size};
+use crate::rounds::Rounds;
+use crate::row::{Printer, Row};
+use crate::scratch::Scratch;
+use crate::waiter::Waiter;
+use crate::{bench, note};
+use cases::{CASES, Case};
+use hdfs::Hdfs;
+use java::{Java, Settings};
+use side::Side;
+use table::Comparison;
+
+const COLUMNS: [&str; 3] = ["HDFS", "ringfs with the Java client", "ringfs with its own client"];
+
+#[derive(clap::Args)]
+pub struct Compare {
+    /// The workloads or rows to run [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(cases::names()))]
+    names: Vec<String>,
+    /// The system to compare with
+    #[arg(long, value_parser = ["hdfs"])]
+    peer: String,
+    #[command(flatten)]
+    rounds: Rounds,
+    /// Hadoop's jars [default: those that tests/hadoop/run fetches]
+    #[arg(long, value_name = "PATH")]
+    classpath: Option<String>,
+    /// The heap of each JVM
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = data_size)]
+    heap: ByteSize,
+    /// Use no network namespace. The congestion control may then differ between the systems
+    #[arg(long)]
+    host_tcp: bool,
+}
+
+/// The two clusters that the Java client loads. Cases with the same settings share them.
+struct Sides<'a> {
+    settings: Settings,
+    both: [Side<'a>; 2],
+    /// It holds ringfs's nodes, and is removed after they are killed.
+    _scratch: Scratch,
+}
+
+impl Compare {
+    pub fn run(&self, options: &Options, waiter: &Waiter, printer: &mut Printer) -> Result<()> {
+        let options = &checked(options)?;
+        let java = Java::compile(self.classpath.as_deref(), self.heap, &options.dir, waiter)?;
+        let ([jdk, hadoop], machine) = (java.versions(waiter)?, Machine::describe(&options.dir));
+        if !self.host_tcp {
+            network::isolate(waiter)?;
+        }
+        self.rounds.make_folder()?;
+        let mut running: Option<Sides> = None;
+        for case in CASES.iter().filter(|case| !case.wanted(&self.names).is_empty()) {
+            let options = &case.options(options);
+            let settings = hdfs::settings(options, case.buffer_bytes());
+            running.take_if(|sides| sides.settings != settings);
+            let sides = match &mut running {
+                Some(sides) => sides,
+                none => none.insert(Sides::start(&java, settings, options, waiter)?),
+            };
+            let rows = Comparison::all(&self.columns(case, &mut sides.both, options, waiter)?);
+            let peer = json!({
+                "hadoop": hadoop,
+                "java": jdk,
+                "jvm_options": java.options(),
+                "settings": sides.settings,
+            });
+            let tcp = (!self.host_tcp).then_some(network::CONGESTION_CONTROL);
+            let result = json!({ "peer": peer, "tcp_congestion_of_all": tcp, "rows": rows });
+            let suffix = match options.replication {
+                1 => String::new(),
+                replicas => format!("-{replicas}-replicas"),
+            };
+            let name = format!("{}-{}{suffix}", self.peer, case.name);
+            self.rounds.store(&name, &machine, options, result)?;
+            rows.iter().try_for_each(|row| row.print(printer))?;
+        }
+        Ok(())
+    }
+
+    /// For each column, the rows of each round.
+    fn columns(
+        &self,
+        case: &Case,
+        sides: &mut [Side; 2],
+        options: &Options,
+        waiter: &Waiter,
+    ) -> Result<[Vec<Vec<Row>>; 3]> {
+        let (wanted, streams) = (case.wanted(&self.names), case.workload.streams(options));
+        let mut take_turn = |column: usize, options: &Options| {
+            // What the last turn left for the disk to do must not fall to this one.
+            rustix::fs::syncfs(File::open(&options.dir)?).map_err(std::io::Error::from)?;
+            let rows = match sides.get_mut(column) {
+                Some(side) => turn::take(side, case.steps, options, streams, &wanted),
+                None => native_turn(case, options, &wanted, waiter),
+            };
+            rows.map_err(|error| error.context(COLUMNS[column]))
+        };
+        note(format_args!("{}, warming the JVMs", case.name));
+        for column in 0..2 {
+            take_turn(column, &case.warm_up(options))?;
+        }
+        let mut columns: [Vec<_>; 3] = Default::default();
+        for round in 0..self.rounds.count {
+            note(format_args!("{}, round {} of {}", case.name, round + 1, self.rounds.count));
+            // Each column takes its turn at going first.
+            for column in (round..round + 3).map(|place| place % 3) {
+                columns[column].push(take_turn(column, options)?);
+            }
+        }
+        Ok(columns)
+    }
+}
+
+impl<'a> Sides<'a> {
+    fn start(
+        java: &Java,
+        settings: Settings,
+        options: &Options,
+        waiter: &'a Waiter,
+    ) -> Result<Self> {
+        note("starting HDFS and ringfs");
+        let hdfs = Hdfs::start(java, &settings, options, waiter)?;
+        let hdfs = Side::start(Box::new(hdfs), java, &settings, options, waiter)?;
+        let (cluster, scratch) = bench::start_cluster(options)?;
+        let ringfs = Side::start(Box::new(cluster), java, &settings, options, waiter)?;
+        Ok(Self { settings, both: [hdfs, ringfs], _scratch: scratch })
+    }
+}
+
+/// The workload as `dfsperf` runs it alone, on a new cluster.
+fn native_turn(
+    case: &Case,
+    options: &Options,
+    wanted: &[&str],
+    waiter: &Waiter,
+) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    case.workload.run(options, waiter, &mut |row| {
+        rows.extend(wanted.contains(&&*row.row).then_some(row));
+        Ok(())
+    })?;
+    Ok(rows)
+}
+
+/// The options, if both systems can follow them, with the absolute folder that Hadoop needs.
+fn checked(options: &Options) -> Result<Options> {
+    let (replicas, datanodes) = (options.replication, options.datanodes());
+    ensure!(
+        options.url.is_none(),
+        InvalidArgument,
+        "a comparison starts clusters of its own; leave --url out"
+    );
+    ensure!(
+        options.namenodes == 1,
+        InvalidArgument,
+        "HDFS runs with one NameNode here; leave --namenodes out"
+    );
+    ensure!(
+        datanodes >= replicas.into(),
+        InvalidArgument,
+        "--replication {replicas} needs as many DataNodes, and --datanodes is {datanodes}"
+    );
+    let dir = std::path::absolute(&options.dir)?;
+    // Hadoop reads a folder as a list of URIs, and Java splits a class path at colons.
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/._-+@=~".contains(letter);
+    ensure!(
+        dir.to_str().is_some_and(|dir| dir.chars().all(is_plain)),
+        InvalidArgument,
+        "HDFS cannot keep its data under {}; choose a --dir with a plainer name",
+        dir.display()
+    );
+    Ok(Options { dir, ..options.clone() })
+}
