@@ -4,10 +4,10 @@ import pytest
 
 from harness import junit
 
-SUITES = ["Truncate", "Leases", "Flushes", "Appends", "Listings", "Retries"]
-
-ringfs_only = pytest.mark.ringfs_only
 full = pytest.mark.full
+ringfs_only = pytest.mark.ringfs_only
+
+FIRST_CALLS = pytest.param("FirstCalls", marks=ringfs_only)
 
 
 @pytest.fixture(scope="module")
@@ -19,12 +19,21 @@ def check(cluster, suite, jvm=()):
     junit.check(junit.run(cluster, [f"cases.{suite}"], jvm), f"cases.{suite}")
 
 
-@pytest.mark.parametrize("suite", [*SUITES, pytest.param("FirstCalls", marks=ringfs_only)])
+@pytest.mark.parametrize(
+    "suite", ["Truncate", "Leases", "Flushes", "Appends", "Listings", "Retries", FIRST_CALLS]
+)
 def test_on_one_datanode(cluster, suite):
     check(cluster, suite)
 
 
-@pytest.mark.parametrize("suite", [*SUITES, pytest.param("FirstCalls", marks=ringfs_only)])
+@pytest.mark.parametrize(
+    "suite",
+    [
+        "Flushes",
+        FIRST_CALLS,
+        *(pytest.param(name, marks=full) for name in ("Truncate", "Leases", "Appends", "Listings")),
+    ],
+)
 def test_on_three_datanodes(three_datanodes, suite):
     check(three_datanodes, suite)
 
@@ -54,3 +63,9 @@ def test_a_datanode_dies(new_cluster, datanodes, case):
 
 def test_a_spare_datanode_replaces_a_dead_one(new_cluster):
     check(new_cluster(datanodes=4), "Faults#aSpareNodeTakesOverTheBytesSoFar")
+
+
+@full
+@ringfs_only
+def test_appends_go_on_once_the_namenode_knows_of_a_death(new_cluster):
+    check(new_cluster(datanodes=3), "Faults#aNodeIsKnownToBeDeadBeforeAppends")

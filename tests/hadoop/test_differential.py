@@ -1,7 +1,7 @@
 """The same random calls, valid and invalid, by five users, to Apache HDFS and to ringfs.
 
-RINGFS_SEED=N repeats one seed. With `--on hdfs` both sides are HDFS, which shows that the calls
-have only one right answer.
+RINGFS_SEED=7 or RINGFS_SEED=200-299 chooses the seeds, each of which makes 200 calls. With
+`--on hdfs` both sides are HDFS, which shows that each call has only one right answer.
 """
 
 import json
@@ -29,12 +29,13 @@ def describe(differences):
     )
 
 
-def test_results_and_exception_classes_agree(new_cluster, full):
-    reference, tested = new_cluster(kind="hdfs"), new_cluster()
+def test_results_and_exception_classes_agree(reference, new_cluster, full):
+    tested = new_cluster()
     seed = os.environ.get("RINGFS_SEED")
-    seeds = [seed, "1"] if seed else ["0", "150" if full else "15"]
+    bounds = (seed or ("0-149" if full else "0-14")).split("-")
+    arguments = [reference.url, tested.url, bounds[0], bounds[-1]]
     main = "differential.Differential"
-    done = tested.client.java(CHECKS, main, reference.url, tested.url, *seeds, timeout_s=3600)
+    done = tested.client.java(CHECKS, main, *arguments, timeout_s=3600)
     report = json.loads(done.stdout)
     if report["differences"]:
         pytest.fail(describe(report["differences"]), pytrace=False)

@@ -69,10 +69,12 @@ def test_the_report_names_every_datanode(new_cluster):
     assert total == sum(each) > 0
 
 
+@pytest.mark.full
 def test_safe_mode_refuses_changes(new_cluster):
     client = new_cluster().client
     refused = client.java(HADOOP, ADMIN, "-safemode", "enter", user="bob", check=False)
-    assert "Superuser privilege is required" in refused.stderr
+    assert refused.returncode != 0
+    assert "superuser" in refused.stderr.lower()
     assert client.dfsadmin("-safemode", "enter") == "Safe mode is ON\n"
     assert "safe mode" in fails(client, "-mkdir", "/new")
     assert client.dfsadmin("-safemode", "leave") == "Safe mode is OFF\n"

@@ -4,8 +4,6 @@ import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
 import java.util.Arrays;
-import java.util.EnumSet;
-import org.apache.hadoop.fs.CreateFlag;
 import org.apache.hadoop.fs.Path;
 import org.junit.jupiter.api.Test;
 
@@ -38,7 +36,7 @@ class Appends extends Case {
   @Test
   void canStartANewBlock() throws Exception {
     write(file, 700);
-    try (var out = fs.append(file, EnumSet.of(CreateFlag.APPEND, CreateFlag.NEW_BLOCK), 512, null)) {
+    try (var out = appendInNewBlock(fs)) {
       fill(out, 1000);
     }
     assertEquals(2, fs.getFileBlockLocations(file, 0, 1000).length);

@@ -7,7 +7,9 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.IOException;
 import java.util.Arrays;
+import java.util.EnumSet;
 import java.util.UUID;
+import org.apache.hadoop.fs.CreateFlag;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
@@ -63,6 +65,10 @@ abstract class Case {
     try (var out = other.append(file)) {
       fill(out, length);
     }
+  }
+
+  FSDataOutputStream appendInNewBlock(DistributedFileSystem on) throws IOException {
+    return on.append(file, EnumSet.of(CreateFlag.APPEND, CreateFlag.NEW_BLOCK), 4096, null);
   }
 
   /** Leaves {@link #file} open, with all its bytes flushed. */

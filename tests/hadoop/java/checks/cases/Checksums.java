@@ -7,14 +7,11 @@ import java.io.IOException;
 import java.net.URI;
 import java.util.ArrayList;
 import java.util.Arrays;
-import java.util.EnumSet;
 import java.util.List;
-import org.apache.hadoop.fs.CreateFlag;
 import org.apache.hadoop.fs.FileChecksum;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Options.ChecksumCombineMode;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
-import org.apache.hadoop.hdfs.HdfsConfiguration;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import support.Clients;
@@ -29,7 +26,7 @@ class Checksums extends Case {
     "MD5MD5CRC, CRC32, 64", "COMPOSITE_CRC, CRC32C, 65536",
   })
   void equalThoseOfHdfs(ChecksumCombineMode mode, String type, int chunk) throws Exception {
-    var conf = new HdfsConfiguration();
+    var conf = Clients.impatient();
     conf.setEnum("dfs.checksum.combine.mode", mode);
     conf.set("dfs.checksum.type", type);
     conf.setInt("dfs.bytes-per-checksum", chunk);
@@ -64,7 +61,7 @@ class Checksums extends Case {
       fill(out, BLOCK + 70_000);
     }
     found.add(describe("appended", on.getFileChecksum(file)));
-    try (var out = on.append(file, EnumSet.of(CreateFlag.APPEND, CreateFlag.NEW_BLOCK), 512, null)) {
+    try (var out = appendInNewBlock(on)) {
       fill(out, BLOCK + 70_700);
     }
     assertReads(on, BLOCK + 70_700);

@@ -8,6 +8,7 @@ import java.util.List;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.hdfs.DFSOutputStream;
 import org.apache.hadoop.hdfs.protocol.DatanodeInfo;
+import org.apache.hadoop.hdfs.protocol.HdfsConstants.DatanodeReportType;
 import org.junit.jupiter.api.Test;
 
 /** A DataNode dies in each case, so each needs a cluster of its own. */
@@ -85,11 +86,29 @@ class Faults extends Case {
 
   @Test
   void aNodeDiesBeforeAppends() throws Exception {
+    loseAReplica();
+    appendAndTruncate();
+  }
+
+  @Test
+  void aNodeIsKnownToBeDeadBeforeAppends() throws Exception {
+    loseAReplica();
+    while (fs.getDataNodeStats(DatanodeReportType.DEAD).length == 0) {
+      Thread.sleep(100);
+    }
+    assertEquals(2, fs.getDataNodeStats(DatanodeReportType.LIVE).length);
+    appendAndTruncate();
+  }
+
+  private void loseAReplica() throws Exception {
     DatanodeInfo first;
     try (var out = flushed(700)) {
       first = pipeline(out)[0];
     }
     kill(first);
+  }
+
+  private void appendAndTruncate() throws Exception {
     for (int length : new int[] {1000, 2000, 2 * BLOCK + 1}) {
       appendUpTo(length);
       assertClosedWith(length);

@@ -11,8 +11,8 @@ import org.apache.hadoop.crypto.CryptoProtocolVersion;
 import org.apache.hadoop.fs.CreateFlag;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.permission.FsPermission;
-import org.apache.hadoop.hdfs.NameNodeProxiesClient;
 import org.apache.hadoop.hdfs.DFSUtilClient;
+import org.apache.hadoop.hdfs.NameNodeProxiesClient;
 import org.apache.hadoop.hdfs.protocol.ClientProtocol;
 import org.apache.hadoop.io.EnumSetWritable;
 import org.apache.hadoop.ipc.Client;
@@ -44,9 +44,9 @@ class Retries extends Case {
     var flags = new EnumSetWritable<>(EnumSet.of(CreateFlag.CREATE));
     var versions = CryptoProtocolVersion.supported();
     var mode = FsPermission.getFileDefault();
-    return namenode
-        .create(file.toString(), mode, "writer", flags, false, (short) 1, BLOCK, versions, null, null)
-        .getFileId();
+    var status = namenode.create(
+        file.toString(), mode, "writer", flags, false, (short) 1, BLOCK, versions, null, null);
+    return status.getFileId();
   }
 
   @Test

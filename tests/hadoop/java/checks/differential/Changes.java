@@ -100,6 +100,10 @@ final class Changes {
         writing.on(fs.append(path, flags, 4096, null), side));
   }
 
+  private static long fileId(FSDataOutputStream out) {
+    return ((DFSOutputStream) out.getWrappedStream()).getFileId();
+  }
+
   private Operation close() {
     int slot = choose.below(STREAMS);
     return operation("close", List.of(slot), (fs, side) -> {
@@ -107,8 +111,7 @@ final class Changes {
       if (out == null) {
         return "no stream";
       }
-      long id = ((DFSOutputStream) out.getWrappedStream()).getFileId();
-      if (side.admin().exists(new Path("/.reserved/.inodes/" + id))) {
+      if (side.admin().exists(Side.byId(fileId(out)))) {
         out.close();
         return DONE;
       }
@@ -135,8 +138,7 @@ final class Changes {
       fs.recoverLease(path);
       Clients.awaitClosed(side.admin(), path);
       long id = side.admin().getClient().getFileInfo(path.toString()).getFileId();
-      side.streams.values().removeIf(out ->
-          ((DFSOutputStream) out.getWrappedStream()).getFileId() == id);
+      side.streams.values().removeIf(out -> fileId(out) == id);
       return DONE;
     });
   }

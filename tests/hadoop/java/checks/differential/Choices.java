@@ -57,7 +57,7 @@ final class Choices {
 
   /** Any path, whether it exists or not. */
   Path path() {
-    return percent(75) ? existing("") : child(percent(80) ? existing("") : child(existing("")));
+    return percent(75) ? existing("") : under(existing(""));
   }
 
   /** Most often a file. */
@@ -75,11 +75,7 @@ final class Choices {
 
   /** Most often a name in a directory. */
   Path destination() {
-    if (percent(25)) {
-      return path();
-    }
-    Path child = child(existing("dir"));
-    return percent(85) ? child : child(child);
+    return percent(25) ? path() : under(existing("dir"));
   }
 
   String malformed() {
@@ -88,7 +84,7 @@ final class Choices {
 
   private Path existing(String kind) {
     List<Path> paths = paths(kind);
-    return paths.isEmpty() ? child(new Path("/")) : of(paths);
+    return paths.isEmpty() ? under(new Path("/")) : of(paths);
   }
 
   private List<Path> paths(String kind) {
@@ -98,7 +94,9 @@ final class Choices {
         .toList();
   }
 
-  private Path child(Path parent) {
-    return new Path(parent, of(percent(96) ? NAMES : ODD_NAMES));
+  /** An odd name comes first: HDFS would keep the parents of one that it then refuses. */
+  private Path under(Path parent) {
+    Path child = new Path(parent, of(percent(96) ? NAMES : ODD_NAMES));
+    return percent(85) ? child : new Path(child, of(NAMES));
   }
 }

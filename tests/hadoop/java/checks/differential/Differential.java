@@ -13,16 +13,24 @@ import support.Clients;
 
 /**
  * Makes the same random calls on two clusters, which it erases, and prints as JSON where they
- * disagree: {@code Differential REFERENCE_URL TESTED_URL FIRST_SEED SEEDS}.
+ * disagree: {@code Differential REFERENCE_URL TESTED_URL FIRST_SEED LAST_SEED}.
  *
  * <p>Each seed starts from an empty tree, so it can be repeated alone. The whole trees are compared
  * after every change, and a seed ends early if they differ.
  */
 public final class Differential {
   private static final int OPERATIONS_A_SEED = 200;
+  /** HDFS has these bugs for a rename of the root, and a relative path. Any refusal will do. */
+  private static final List<String> CRASHES =
+      List.of(NullPointerException.class.getName(), AssertionError.class.getName());
 
   /** A result, or the class of an exception. Messages need not agree. */
-  private record Outcome(boolean threw, String text, String message) {}
+  private record Outcome(boolean threw, String text, String message) {
+    boolean admits(Outcome found) {
+      return text.equals(found.text)
+          || CRASHES.contains(text) && (found.threw || found.text.equals("false"));
+    }
+  }
 
   /** Differences of one kind likely have one cause. */
   private record Difference(String kind, String story) {}
@@ -40,19 +48,18 @@ public final class Differential {
 
   public static void main(String[] args) throws Exception {
     var run = new Differential(new Side(args[0]), new Side(args[1]));
-    long first = Long.parseLong(args[2]);
-    for (long seed = first; seed < first + Long.parseLong(args[3]); seed++) {
+    for (long seed = Long.parseLong(args[2]); seed <= Long.parseLong(args[3]); seed++) {
       run.play(seed);
     }
-    run.reference.erase();
-    run.tested.erase();
+    run.reference.erase(0755);
+    run.tested.erase(0755);
     System.out.println(new Gson().toJson(
         Map.of("differences", run.differences, "returned", run.returned, "threw", run.threw)));
   }
 
   private void play(long seed) throws Exception {
-    reference.erase();
-    tested.erase();
+    reference.erase(0777);
+    tested.erase(0777);
     var choose = new Choices(seed);
     List<Supplier<Operation>> makers = new ArrayList<>(new Changes(choose).all());
     makers.addAll(new Reads(choose).all());
@@ -64,14 +71,14 @@ public final class Differential {
       Outcome expected = perform(operation, reference);
       Outcome found = perform(operation, tested);
       (expected.threw ? threw : returned).merge(operation.name(), 1, Integer::sum);
-      if (!expected.text.equals(found.text)) {
+      if (!expected.admits(found)) {
         String kind = operation.name() + ": " + kind(expected) + ", not " + kind(found);
         differences.add(new Difference(kind, story + sides(show(expected), show(found))));
       }
       if (operation.mutates()) {
         tree = reference.tree();
         String changes = compare(tree, tested.tree());
-        if (!changes.isEmpty() && expected.text.equals(found.text)) {
+        if (!changes.isEmpty() && expected.admits(found)) {
           String kind = operation.name() + ": another tree after " + kind(expected);
           differences.add(new Difference(kind, story + changes));
         }

@@ -10,6 +10,7 @@ import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.LocatedFileStatus;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.permission.FsAction;
+import org.apache.hadoop.hdfs.protocol.HdfsFileStatus;
 import org.apache.hadoop.util.functional.RemoteIterators;
 import support.Clients;
 
@@ -25,7 +26,7 @@ final class Reads {
     return List.of(
         this::stat, this::list, this::listLocated, this::listBatch, this::summary, this::access,
         this::read, this::read, this::readRange, this::locate, this::checksum, this::isClosed,
-        this::unusedFeature);
+        this::usage, this::statById, this::unusedFeature);
   }
 
   private Operation operation(String name, List<?> arguments, Operation.Body body) {
@@ -93,6 +94,24 @@ final class Reads {
           sum.getDirectoryCount(), sum.getFileCount(), sum.getLength(), sum.getQuota(),
           // HDFS charges a whole block for one that is being written.
           side.streams.isEmpty() ? sum.getSpaceConsumed() : "");
+    });
+  }
+
+  private Operation usage() {
+    Path path = choose.path();
+    // For the root alone, HDFS lets any sticky bit in the tree refuse this read.
+    String user = path.isRoot() ? Side.SUPERUSER : choose.user();
+    return new Operation("quotaUsage", user, false, List.of(path), (fs, side) -> {
+      var usage = fs.getQuotaUsage(path);
+      return List.of(usage.getFileAndDirectoryCount(), usage.getQuota(), usage.getSpaceQuota());
+    });
+  }
+
+  private Operation statById() {
+    Path path = choose.path();
+    return operation("statById", List.of(path), (fs, side) -> {
+      long id = ((HdfsFileStatus) side.admin().getFileStatus(path)).getFileId();
+      return Side.describe(fs.getFileStatus(Side.byId(id)));
     });
   }
 

@@ -13,8 +13,8 @@ import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.permission.FsPermission;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
-import org.apache.hadoop.hdfs.HdfsConfiguration;
 import org.apache.hadoop.hdfs.protocol.HdfsFileStatus;
+import support.Clients;
 
 /** One of the two clusters, with a client for each user. */
 final class Side {
@@ -31,11 +31,9 @@ final class Side {
   private final Map<String, DistributedFileSystem> clients = new HashMap<>();
 
   Side(String url) throws Exception {
-    var conf = new HdfsConfiguration();
-    // Without these, HDFS cannot append on one DataNode, and often has its writers sleep.
+    var conf = Clients.impatient();
+    // Without this, HDFS cannot append on one DataNode.
     conf.set("dfs.client.block.write.replace-datanode-on-failure.policy", "NEVER");
-    conf.setInt("dfs.client.block.write.locateFollowingBlock.initial.delay.ms", 5);
-    conf.setInt("dfs.client.block.write.locateFollowingBlock.retries", 14);
     conf.set("fs.permissions.umask-mode", "000");
     for (String user : USERS) {
       var client = FileSystem.newInstance(URI.create(url), conf, user);
@@ -51,15 +49,15 @@ final class Side {
     return as(SUPERUSER);
   }
 
-  /** Leaves only the root, open to all. */
-  void erase() throws IOException {
+  /** Leaves only the root, with this mode. */
+  void erase(int mode) throws IOException {
     streams.clear();
     clients.values().forEach(client -> client.getClient().closeAllFilesBeingWritten(true));
     for (FileStatus entry : admin().listStatus(ROOT)) {
       admin().delete(entry.getPath(), true);
     }
     admin().setOwner(ROOT, SUPERUSER, "supergroup");
-    admin().setPermission(ROOT, new FsPermission((short) 0777));
+    admin().setPermission(ROOT, new FsPermission((short) mode));
     admin().setTimes(ROOT, 1, -1);
   }
 
@@ -77,6 +75,10 @@ final class Side {
         walk(entry, tree);
       }
     }
+  }
+
+  static Path byId(long id) {
+    return new Path("/.reserved/.inodes/" + id);
   }
 
   static String path(FileStatus status) {

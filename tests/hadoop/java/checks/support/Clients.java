@@ -35,6 +35,14 @@ public final class Clients {
     return connect(new HdfsConfiguration());
   }
 
+  /** Shortens the 400 ms that a writer sleeps when HDFS has not yet heard of its last block. */
+  public static Configuration impatient() {
+    var conf = new HdfsConfiguration();
+    conf.setInt("dfs.client.block.write.locateFollowingBlock.initial.delay.ms", 5);
+    conf.setInt("dfs.client.block.write.locateFollowingBlock.retries", 14);
+    return conf;
+  }
+
   /** Bytes that follow from the seed. */
   public static byte[] bytes(long seed, int length) {
     byte[] bytes = new byte[length];
