@@ -4,6 +4,7 @@ use ringfs_core::limits::MAX_NAME_BYTES;
 use ringfs_core::{Error, Result, ensure, error, path};
 
 use super::caller::{Protocol, SUPERGROUP, Who, require};
+use super::hadoop::paths;
 use super::namespace::{Namespace, ROOT};
 use super::walk::Walk;
 use super::{Caller, State};
@@ -57,6 +58,9 @@ impl State {
 impl Guard<'_, '_> {
     /// Follows a path as far as it exists. HDFS takes a file on the way for a lack of permission.
     pub fn reach<'p>(self, path: &'p str) -> Result<Walk<'p>> {
+        if self.who.is_hadoop() {
+            paths::check(path)?;
+        }
         let walk = self.namespace.walk(path);
         self.traverse(&walk)?;
         self.check_way(&walk)?;
@@ -65,10 +69,10 @@ impl Guard<'_, '_> {
 
     /// Follows a path that the call may make.
     pub fn reach_new<'p>(self, path: &'p str) -> Result<Walk<'p>> {
-        let walk = self.namespace.walk(path);
-        self.traverse(&walk)?;
-        Self { who: Who { protocol: Protocol::Native, ..self.who }, ..self }.check_way(&walk)?;
-        Ok(walk)
+        if self.who.is_hadoop() {
+            paths::check_new(path)?;
+        }
+        Self { who: Who { protocol: Protocol::Native, ..self.who }, ..self }.reach(path)
     }
 
     /// Refuses a path that goes on below a file.
@@ -94,12 +98,21 @@ impl Guard<'_, '_> {
         passed.filter(closed).last().map_or(Ok(()), |slot| Err(self.denial(walk, slot, EXECUTE)))
     }
 
+    /// The inode that a path names. Hadoop's programs look for the words of this error.
+    pub fn found(self, walk: &Walk) -> Result<u32> {
+        let is_missing = self.who.is_hadoop() && walk.inode().is_none();
+        ensure!(!is_missing, NotFound, "File does not exist: {}", walk.path);
+        walk.found()
+    }
+
     /// The file that a path names.
     pub fn file(self, walk: &Walk) -> Result<u32> {
-        let (slot, path) = (walk.found()?, walk.path);
-        let is_file = !self.namespace.is_dir(slot);
-        require!(self.who, is_file, IsADirectory | NotFound, "{path} is a directory");
-        Ok(slot)
+        let (slot, path) = (self.found(walk)?, walk.path);
+        match (self.namespace.is_dir(slot), self.who.protocol) {
+            (false, _) => Ok(slot),
+            (true, Protocol::Native) => Err(error!(IsADirectory, "{path} is a directory")),
+            (true, Protocol::Hadoop) => Err(error!(NotFound, "Path is not a file: {path}")),
+        }
     }
 
     pub fn check(self, walk: &Walk, bits: u8) -> Result<()> {
@@ -130,7 +143,7 @@ impl Guard<'_, '_> {
 
     pub fn check_owner(self, walk: &Walk) -> Result<()> {
         ensure!(
-            self.owns(walk.found()?),
+            self.owns(self.found(walk)?),
             PermissionDenied,
             "Permission denied: user={} is not the owner of inode={}",
             self.who.caller.user(),

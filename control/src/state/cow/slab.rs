@@ -84,7 +84,11 @@ impl<T: Clone> Slab<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        (0..self.head.fresh).filter_map(|index| Some((index, self.get(index)?.1)))
+        self.iter_from(0)
+    }
+
+    pub fn iter_from(&self, first: u32) -> impl Iterator<Item = (u32, &T)> {
+        (first..self.head.fresh).filter_map(|index| Some((index, self.get(index)?.1)))
     }
 
     fn slot_mut(&mut self, index: u32) -> &mut Slot<T> {

@@ -4,7 +4,7 @@
 
 mod apply;
 mod calls;
-mod paths;
+pub(super) mod paths;
 mod prepare;
 pub(super) mod retries;
 mod view;

@@ -33,19 +33,29 @@ fn by_inode(path: &str) -> Option<(&str, &str)> {
     Some(rest.split_once('/').unwrap_or((rest, "")))
 }
 
-pub fn check(path: &str) -> Result<()> {
+pub fn check_size(path: &str) -> Result<()> {
     ensure!(path.len() <= MAX_LOOKUP_BYTES, InvalidPath, "the path has {} bytes", path.len());
-    ensure!(path.starts_with('/'), InvalidPath, "{path:?} is not absolute; start it with /");
     Ok(())
 }
 
-/// Checks a path that the call may make. The length of a name is checked when it is made.
-pub fn check_new(path: &str) -> Result<()> {
+/// The limits of a path that the call may make. That of a name is checked when it is made.
+pub fn check_new_size(path: &str) -> Result<()> {
     ensure!(
         path.len() <= MAX_PATH_BYTES && path::names(path).count() <= MAX_PATH_DEPTH,
         Refused,
         "the path is past the limit of {MAX_PATH_BYTES} bytes or {MAX_PATH_DEPTH} levels"
     );
+    Ok(())
+}
+
+pub fn check(path: &str) -> Result<()> {
+    check_size(path)?;
+    ensure!(path.starts_with('/'), InvalidPath, "{path:?} is not absolute; start it with /");
+    Ok(())
+}
+
+/// Checks the form of a path that the call may make.
+pub fn check_new(path: &str) -> Result<()> {
     check(path)?;
     ensure!(
         !path.contains([':', '\0'])

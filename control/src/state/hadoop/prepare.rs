@@ -73,11 +73,13 @@ fn check(Call { client, request, .. }: &mut Call) -> Result<()> {
         "the client's name has more than {MAX_CLIENT_BYTES} bytes"
     );
     match request {
-        Request::Mkdir(mkdir) => paths::check_new(&mkdir.path).and(check_mode(mkdir.mode))?,
-        Request::Move { to, .. } | Request::Rename { to, .. } => paths::check_new(to)?,
+        Request::Mkdir(mkdir) => paths::check_new_size(&mkdir.path).and(check_mode(mkdir.mode))?,
+        Request::Move { to, .. } | Request::Rename { to, .. } => paths::check_new_size(to)?,
         Request::SetAttributes(set) => check_changes(&set.changes)?,
         Request::Concat(concat) => check_sources(concat)?,
-        Request::Create(create) => paths::check_new(&create.path).and(check_mode(create.mode))?,
+        Request::Create(create) => {
+            paths::check_new_size(&create.path).and(check_mode(create.mode))?
+        }
         Request::AddBlock { previous, exclude, .. } => {
             check_exclude(exclude).and(check_len(previous.map_or(0, |block| block.len)))?;
         }
@@ -89,7 +91,7 @@ fn check(Call { client, request, .. }: &mut Call) -> Result<()> {
         }
         _ => {}
     }
-    request.paths_mut().into_iter().try_for_each(|path| paths::check(path))
+    request.paths_mut().into_iter().try_for_each(|path| paths::check_size(path))
 }
 
 fn check_len(len: u64) -> Result<()> {

@@ -8,6 +8,7 @@ use ringfs_rpc::name::{Attributes, LocatedBlock, Summary};
 
 use super::paths;
 use crate::state::access::{Below, EXECUTE, Guard, READ, WRITE};
+use crate::state::blocks::Health;
 use crate::state::caller::{Protocol, Who};
 use crate::state::namespace::Extent;
 use crate::state::{Caller, Now, State};
@@ -138,7 +139,7 @@ impl<'a> View<'a> {
         let path = self.plain(path)?;
         let walk = self.guard().reach(&path)?;
         self.guard().check_below(&walk, Below::Count)?;
-        Ok(self.state.stored.namespace.summary(walk.found()?))
+        Ok(self.state.stored.namespace.summary(self.guard().found(&walk)?))
     }
 
     pub fn is_file_closed(&self, path: &str) -> Result<bool> {
@@ -154,20 +155,16 @@ impl<'a> View<'a> {
         ensure!(bits <= READ | WRITE | EXECUTE, InvalidArgument, "{bits} is no set of rwx bits");
         let path = self.plain(path)?;
         let walk = self.guard().reach(&path)?;
-        walk.found()?;
+        self.guard().found(&walk)?;
         self.guard().check(&walk, bits)
     }
 
     /// A page of the open files at or below `prefix`, and whether more follow. `after` is the last
     /// id of the page before, or zero.
     pub fn open_files(&self, after: InodeId, prefix: &str) -> Result<(Vec<OpenFile>, bool)> {
-        self.state.check_superuser(self.who.caller)?;
         let (namespace, leases) = (&self.state.stored.namespace, &self.state.stored.leases);
-        let Some(top) = namespace.walk(&self.plain(prefix)?).inode() else {
-            return Ok((Vec::new(), false));
-        };
-        // The low half of an id is the slot after its own.
-        let rest = leases.files.iter_from(&(after.0 as u32));
+        let Some(top) = self.searched(prefix)? else { return Ok((Vec::new(), false)) };
+        let rest = leases.files.iter_from(&slot_after(after));
         let mut rest = rest.filter(|(slot, _)| namespace.is_within(**slot, top));
         let (slots, leases): (Vec<u32>, Vec<_>) = rest.by_ref().take(PAGE).unzip();
         let files = (slots.iter().zip(leases).zip(namespace.paths(&slots)))
@@ -183,6 +180,28 @@ impl<'a> View<'a> {
             })
             .collect();
         Ok((files, rest.next().is_some()))
+    }
+
+    /// A page of the files at or below `prefix` that have a block with no good replica. The last
+    /// page is empty. While any block is missing, this reads through the inodes after `after`.
+    pub fn damaged_files(&self, after: InodeId, prefix: &str) -> Result<Vec<(InodeId, String)>> {
+        let (namespace, blocks) = (&self.state.stored.namespace, &self.state.stored.blocks);
+        let top = self.searched(prefix)?.filter(|_| blocks.count(Health::Missing) > 0);
+        let Some(top) = top else { return Ok(Vec::new()) };
+        let is_missing = |extent: Extent| blocks.get(extent.block).health == Health::Missing;
+        let slots: Vec<u32> = (namespace.inodes.iter_from(slot_after(after)).map(|(slot, _)| slot))
+            .filter(|&slot| {
+                namespace.extents(slot, 0).any(is_missing) && namespace.is_within(slot, top)
+            })
+            .take(PAGE)
+            .collect();
+        Ok(slots.iter().map(|&slot| namespace.id(slot)).zip(namespace.paths(&slots)).collect())
+    }
+
+    /// The top of a search, which only the superuser may make.
+    fn searched(&self, prefix: &str) -> Result<Option<u32>> {
+        self.state.check_superuser(self.who.caller)?;
+        Ok(self.state.stored.namespace.walk(&self.plain(prefix)?).inode())
     }
 
     fn guard(&self) -> Guard<'a, 'a> {
@@ -237,4 +256,9 @@ impl<'a> View<'a> {
         let located = self.state.located(extent, &holders)?;
         Ok(Block { located, is_corrupt: best.is_some_and(is_damaged) })
     }
+}
+
+/// The low half of an id is the slot after its own.
+fn slot_after(id: InodeId) -> u32 {
+    id.0 as u32
 }

@@ -9,7 +9,7 @@ use ringfs_core::{BlockId, NodeId, Result, ensure, error};
 use ringfs_rpc::data::NodeAddress;
 use ringfs_rpc::name::Target;
 
-use super::{Acked, paths, session};
+use super::{Acked, session};
 use crate::state::caller::{Protocol, Who};
 use crate::state::command::Plan;
 use crate::state::leases::OpenBlock;
@@ -47,13 +47,10 @@ impl State {
     }
 
     fn written_file(&self, who: Who, file: &Target) -> Result<u32> {
-        let namespace = &self.stored.namespace;
+        let (namespace, guard) = (&self.stored.namespace, self.guard(who));
         match file {
-            Target::Id(id) => namespace.find(*id),
-            Target::Path(path) => {
-                paths::check(path)?;
-                self.guard(who).reach(&namespace.plain_path(path)?)?.found()
-            }
+            Target::Id(id) => namespace.find(*id).map_err(|it| it.context("File does not exist")),
+            Target::Path(path) => guard.found(&guard.reach(&namespace.plain_path(path)?)?),
         }
     }
 

@@ -64,6 +64,6 @@ impl State {
         if has_times || changes.replication.is_some() || !is_for_owner {
             guard.check(&walk, WRITE)?;
         }
-        walk.found()
+        guard.found(&walk)
     }
 }

@@ -44,7 +44,7 @@ impl State {
     ) -> Result<(u32, Option<Placed>), Stop> {
         let guard = self.guard(context.who);
         let walk = guard.reach(path)?;
-        let slot = walk.found()?;
+        let slot = guard.found(&walk)?;
         let is_file = !self.stored.namespace.is_dir(slot);
         require!(context.who, is_file, IsADirectory | AlreadyExists, "{path} is a directory");
         guard.check(&walk, WRITE)?;

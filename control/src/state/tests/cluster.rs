@@ -335,6 +335,15 @@ impl Cluster {
         self.send(call)?.try_into()
     }
 
+    pub fn hadoop(&mut self, client: &str, request: hadoop::Request) -> Result<Reply> {
+        let call = self.identified(client, request);
+        self.send(call)
+    }
+
+    pub fn view(&self) -> hadoop::View<'_> {
+        self.leader.hadoop(&self.caller, None, self.now)
+    }
+
     /// Puts replicas on the nodes of `block`.
     pub fn store(&mut self, block: &LocatedBlock, len: u64, state: ReplicaState) -> Written {
         let (nodes, stamp, block) = (ids(block), block.stamp, block.id);

@@ -3,7 +3,10 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, hadoop_create};
+use crate::state::hadoop::retries::{MAX_BYTES, Retries};
+use crate::state::hadoop::{Request, RetryId};
+use crate::state::sessions::Answer;
 
 /// What malloc adds to an allocation, at most.
 const OVERHEAD_BYTES: isize = 24;
@@ -58,4 +61,19 @@ fn a_file_takes_under_ninety_bytes_and_its_name_and_a_snapshot_copies_none() {
     println!("{} bytes a file, {allocations} allocations", bytes / FILES);
     assert!(bytes < (90 + NAME_BYTES) * FILES);
     assert!(allocations < FILES / 10);
+}
+
+#[test]
+fn a_full_retry_cache_keeps_the_latest_answers_within_its_cap() {
+    let mut cluster = Cluster::new("");
+    cluster.hadoop("c", Request::Create(hadoop_create("/f"))).unwrap();
+    let started = cluster.leader.stored.retries.get(RetryId { client: [1; 16], call: 1 }).unwrap();
+    for answer in [Answer::Done, started] {
+        let (mut retries, count) = (Retries::default(), 600_000);
+        let id = |call: i32| RetryId { client: [call as u8; 16], call };
+        (0..count).for_each(|call| retries.remember(id(call), &answer, 0));
+        assert!(retries.get(id(0)).is_none() && retries.get(id(count - 200_000)).is_some());
+        let bytes = weigh(retries).1;
+        assert!(bytes <= MAX_BYTES as isize, "{bytes}");
+    }
 }

@@ -1,0 +1,51 @@
+//! The retry cache of Hadoop's clients.
+
+use ringfs_core::ErrorKind::*;
+use ringfs_rpc::name::Start;
+
+use super::cluster::{Cluster, create, delete, hadoop_create, kind, reloaded};
+use crate::state::Reply;
+use crate::state::hadoop::Request;
+use crate::state::hadoop::retries::KEEP_MS;
+
+#[test]
+fn a_retry_gets_its_first_answer_from_an_image_and_a_new_leader() {
+    let mut cluster = Cluster::new("a");
+    let requests = [
+        Request::Create(hadoop_create("/f")),
+        Request::Move { from: "/f".into(), to: "/g".into() },
+        Request::Delete(delete("/g")),
+    ];
+    let calls = requests.map(|request| cluster.identified("c", request));
+    let answers = calls.clone().map(|call| cluster.send(call).unwrap());
+    cluster.put("/g", &[1]);
+    cluster.follower = reloaded(&cluster.leader);
+    cluster.fail_over();
+    assert_eq!(calls.map(|call| cluster.send(call).unwrap()), answers);
+    assert_eq!((cluster.stat("/g").len, cluster.report().totals.files), (1, 1));
+}
+
+#[test]
+fn a_call_that_changed_nothing_runs_again() {
+    let mut cluster = Cluster::new("a");
+    let append = cluster.identified("c", Request::Append { path: "/f".into(), new_block: false });
+    let remove = cluster.identified("", Request::Delete(delete("/f")));
+    assert_eq!(kind(cluster.send(append.clone())), NotFound);
+    assert_eq!(cluster.send(remove.clone()), Ok(Reply::Declined));
+    cluster.put("/f", &[1]);
+    assert!(matches!(cluster.send(append), Ok(Reply::Started(_))));
+    assert_eq!(cluster.send(remove), Ok(Reply::Done));
+}
+
+#[test]
+fn an_answer_is_kept_for_ten_minutes() {
+    let mut cluster = Cluster::new("a");
+    let first = cluster.identified("c", Request::Create(hadoop_create("/first")));
+    cluster.send(first.clone()).unwrap();
+    for (wait_ms, is_kept) in [(KEEP_MS, true), (1, false)] {
+        cluster.now.wall_ms += wait_ms;
+        cluster.call(create("/f", Start::Closed)).unwrap();
+        cluster.hadoop("", Request::Delete(delete("/f"))).unwrap();
+        assert_eq!(cluster.send(first.clone()).is_ok(), is_kept);
+    }
+}
