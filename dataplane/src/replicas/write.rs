@@ -88,6 +88,9 @@ impl Replicas {
         };
         check_format(call, open.writer.format())?;
         (open.stamp, open.used_at) = (call.stamp, self.ticks.get());
+        if call.commit >= Commit::Flush {
+            open.writer.expect_commit();
+        }
         let end = call.offset + u64::from(call.len);
         if call.len > 0 && end > open.writer.end() {
             match format.encoded_len(format.cell_floor(open.writer.end()) - call.offset) as usize {

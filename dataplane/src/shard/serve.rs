@@ -188,8 +188,10 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let Caller { shard, under_way, .. } = &*self.caller;
+        let Caller { shard, wire, under_way } = &*self.caller;
         under_way.update(|sum| sum - self.bytes);
+        // A call that ends with no reply makes room too.
+        wire.drained.raise();
         shard.admission.0.borrow_mut()[self.class] -= 1;
         if shard.admission.0.borrow()[self.class] == 0 {
             shard.pool.relief.raise();
