@@ -7,6 +7,7 @@ mod copies;
 mod datanodes;
 mod faults;
 mod harness;
+mod permissions;
 mod restarts;
 mod transfer;
 mod tree;
