@@ -181,6 +181,18 @@ async fn a_batched_listing_gives_every_entry_once() {
 }
 
 #[tokio::test]
+async fn only_the_superuser_saves_the_namespace() {
+    let cluster = Cluster::create(1);
+    let client = cluster.client().await;
+    let mut other = Java::dial(&cluster, 0, "stranger").await;
+    let refused = other.call::<Empty>("saveNamespace", &Empty {}).await;
+    assert_eq!(refused, Err(exception::ACCESS_CONTROL.into()));
+    let mut admin = Java::dial(&cluster, 0, client.user()).await;
+    assert_eq!(admin.call("saveNamespace", &Empty {}).await, Ok(Empty {}));
+    assert!(cluster.file(0, "raft/checkpoint").exists());
+}
+
+#[tokio::test]
 async fn bad_bytes_close_their_connection_and_no_other() {
     let cluster = Cluster::create(1);
     let (mut bystander, mut rng) = (Java::dial(&cluster, 0, "tester").await, Rng::with_seed(1));

@@ -81,7 +81,8 @@ methods! {
         CLIENT "getFsReplicatedBlockStats" BlockStats(Empty) -> GetFsReplicatedBlockStatsResponse;
         CLIENT "getDatanodeReport" Nodes(ChoiceRequest) -> GetDatanodeReportResponse;
         CLIENT "getDatanodeStorageReport" Disks(ChoiceRequest) -> GetDatanodeStorageReportResponse;
-        CLIENT "listCorruptFileBlocks" Corrupt(Empty) -> ListCorruptFileBlocksResponse;
+        CLIENT "listCorruptFileBlocks" Corrupt(CorruptFilesRequest) -> CorruptFilesResponse;
+        CLIENT "saveNamespace" Save(Empty) -> Empty;
         NAMENODE "versionRequest" Version(Empty) -> VersionResponse;
         GROUPS "getGroupsForUser" Groups(GetGroupsForUserRequest) -> GetGroupsForUserResponse;
         REFRESH "refreshUserToGroupsMappings" RefreshGroups(Empty) -> Empty;
@@ -173,8 +174,7 @@ pub const UNBUILT: &[(&str, &str)] = &[
     ("inotify", "getCurrentEditLogTxid getEditsFromTxid"),
     (
         "this administrative call of HDFS",
-        "saveNamespace rollEdits restoreFailedStorage refreshNodes finalizeUpgrade metaSave \
-         setBalancerBandwidth",
+        "rollEdits restoreFailedStorage refreshNodes finalizeUpgrade metaSave setBalancerBandwidth",
     ),
 ];
 

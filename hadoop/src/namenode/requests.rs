@@ -81,6 +81,11 @@ messages! {
         3 path: optional string,
     }
 
+    CorruptFilesRequest {
+        1 path: required string,
+        2 cookie: optional string,
+    }
+
     RenewLeaseRequest {
         1 client_name: required string,
     }

@@ -207,10 +207,11 @@ messages! {
     }
 
     CorruptFileBlocks {
+        1 files: repeated string,
         2 cookie: required string,
     }
 
-    ListCorruptFileBlocksResponse {
+    CorruptFilesResponse {
         1 corrupt: required message<CorruptFileBlocks>,
     }
 

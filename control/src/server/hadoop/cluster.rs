@@ -1,7 +1,6 @@
 //! Queries about the cluster as a whole.
 
 use ringfs_core::limits::KIB;
-use ringfs_hadoop::Exception;
 use ringfs_hadoop::common::CHECKSUM_CRC32C;
 use ringfs_hadoop::namenode::requests::{NODES_ALL, NODES_DEAD, NODES_LIVE};
 use ringfs_hadoop::namenode::responses::*;
@@ -64,15 +63,6 @@ impl Asking<'_> {
             which == NODES_ALL || which == if node.is_live { NODES_LIVE } else { NODES_DEAD }
         });
         Ok(nodes.map(|node| DatanodeStorageReport::new(&node, self.now.wall_ms)))
-    }
-
-    /// A block does not know its file, so only the empty list can be given.
-    pub fn corrupt_files(&self) -> Outcome<ListCorruptFileBlocksResponse> {
-        self.state.check_superuser(self.caller)?;
-        match self.stats().missing_blocks {
-            0 => Ok(ListCorruptFileBlocksResponse::default()),
-            lost => Err(Exception::unbuilt(&format!("naming the files of {lost} missing blocks"))),
-        }
     }
 
     /// NNThroughputBenchmark takes the name of the block pool from here.

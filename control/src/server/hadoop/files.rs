@@ -103,6 +103,15 @@ impl Asking<'_> {
         Ok(response)
     }
 
+    /// The cookie is the id of the last file that was given.
+    pub fn corrupt_files(&self, call: &CorruptFilesRequest) -> Outcome<CorruptFilesResponse> {
+        let after = InodeId(call.cookie().parse().unwrap_or(0));
+        let page = self.view().damaged_files(after, &call.path)?;
+        let cookie = page.last().map_or(after, |(id, _)| *id).to_string();
+        let files = page.into_iter().map(|(_, path)| path).collect();
+        Ok(CorruptFilesResponse { corrupt: CorruptFileBlocks { files, cookie } })
+    }
+
     pub fn report_bad_blocks(&mut self, call: &ReportBadBlocksRequest) -> Outcome {
         for bad in &call.blocks {
             let (block, stamp) = (bad.b.id()?, bad.b.stamp()?);

@@ -109,6 +109,10 @@ impl Adapter {
 
     async fn handle(&mut self, arrival: &Arrival<'_>) {
         let outcome = match Request::parse(&arrival.call) {
+            Ok(Request::Query(save @ Query::Save(_))) => {
+                let allowed = self.query(arrival.call.user, arrival, |asking| asking.answer(&save));
+                allowed.await.map(|()| self.checkpoint(arrival.route))
+            }
             Ok(Request::Query(query)) => {
                 let user = match &query {
                     Query::Groups(asked) => &asked.user,
@@ -167,6 +171,17 @@ impl Adapter {
             }
             self.gate.received();
         }
+    }
+
+    fn checkpoint(&self, route: Route) {
+        let (node, held) = (self.node.clone(), self.link.hold(0));
+        tokio::spawn(async move {
+            let out = Out { link: held.link(), route };
+            match node.checkpoint().await {
+                Ok(()) => out.empty(),
+                Err(cause) => out.fail(&cause.into()),
+            }
+        });
     }
 
     async fn change(&mut self, arrival: &Arrival<'_>, change: Change) -> Outcome {

@@ -71,7 +71,9 @@ impl Asking<'_> {
                 let datanode_storage_reports = self.nodes(which.subject)?.collect();
                 out.send(&GetDatanodeStorageReportResponse { datanode_storage_reports });
             }
-            Query::Corrupt(_) => out.send(&self.corrupt_files()?),
+            Query::Corrupt(it) => out.send(&self.corrupt_files(it)?),
+            // The adapter answers, when it has written the checkpoint.
+            Query::Save(_) => self.state.check_superuser(self.caller)?,
             Query::Version(_) => out.send(&self.version()),
             Query::Groups(_) => {
                 let groups = self.caller.groups().map(String::from).collect();
