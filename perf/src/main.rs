@@ -19,7 +19,7 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use ringfs_core::Result;
 
 use options::Options;
@@ -51,9 +51,20 @@ fn main() -> ExitCode {
     if std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(scratch::RINGFS)) {
         return ringfs_cli::main();
     }
-    let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
+    let Err(error) = run(arguments()) else { return ExitCode::SUCCESS };
     note(error);
     ExitCode::FAILURE
+}
+
+/// The command line. A comparison has its own defaults for some of the shared options.
+fn arguments() -> Arguments {
+    let arguments = Arguments::parse();
+    let Command::Compare(_) = arguments.command else { return arguments };
+    let mut command = Arguments::command();
+    for (name, value) in compare::DEFAULTS {
+        command = command.mut_arg(name, |option| option.default_value(value));
+    }
+    Arguments::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
 }
 
 fn run(Arguments { command, options }: Arguments) -> Result<()> {

@@ -9,7 +9,17 @@ const TICKS_A_SECOND: f64 = 100.0;
 
 /// User and system time of all threads, io_uring's workers included.
 pub fn cpu_seconds(pid: u32) -> Option<f64> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    seconds_in(&fs::read_to_string(format!("/proc/{pid}/stat")).ok()?)
+}
+
+/// The time of a JVM's compiler threads, whose names are cut short. Zero for another program.
+pub fn jit_seconds(pid: u32) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+    stats.filter(|stat| stat.contains(" CompilerThre")).filter_map(|stat| seconds_in(&stat)).sum()
+}
+
+fn seconds_in(stat: &str) -> Option<f64> {
     // The name may hold anything, so count from its end. utime and stime are fields 14 and 15.
     let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
     let ticks: Option<u64> = times.map(|ticks| ticks.parse::<u64>().ok()).sum();

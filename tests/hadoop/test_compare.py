@@ -22,7 +22,7 @@ def compare(tmp_path):
     work.mkdir()
 
     def run(options, files):
-        line = f"compare --peer hdfs --json --out ../results {TINY} {options}"
+        line = f"compare --peer hdfs --json --out ../results --warm-ups 1 {TINY} {options}"
         output = process.run([dfsperf, *line.split()], cwd=work).stdout
         rows = [json.loads(row) for row in output.splitlines()]
         stored = [json.loads((tmp_path / "results" / f"{file}.json").read_text()) for file in files]

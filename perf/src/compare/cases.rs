@@ -1,6 +1,5 @@
 //! The workloads that can be compared.
 
-use bytesize::ByteSize;
 use ringfs_core::limits::KIB;
 
 use super::turn::{self, Steps};
@@ -9,7 +8,6 @@ use crate::workloads::Workload;
 
 const STREAM_BUFFER_BYTES: usize = 128 * KIB;
 const SMALL_BUFFER_BYTES: usize = 4 * KIB;
-const WARM_UP_SIZE: ByteSize = ByteSize::gib(1);
 
 pub struct Case {
     pub name: &'static str,
@@ -87,9 +85,7 @@ impl Case {
     }
 
     /// HDFS's small writes reach their speed only after about 20,000 files.
-    pub fn warm_up(&self, options: &Options) -> Options {
-        let times = if matches!(self.workload, Workload::Smallfiles) { 2 } else { 1 };
-        let files = options.files.map(|files| files * times);
-        Options { files, size: options.size.min(WARM_UP_SIZE), ..options.clone() }
+    pub fn least_warm_ups(&self) -> usize {
+        if matches!(self.workload, Workload::Smallfiles) { 2 } else { 1 }
     }
 }

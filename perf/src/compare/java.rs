@@ -68,13 +68,15 @@ impl Java {
         Ok(java)
     }
 
-    pub fn options(&self) -> [String; 4] {
+    pub fn options(&self) -> [String; 5] {
         let heap_mib = self.heap.0 >> 20;
         [
             format!("-Xms{heap_mib}m"),
             format!("-Xmx{heap_mib}m"),
             "-XX:+UseParallelGC".into(),
             "-XX:+AlwaysPreTouch".into(),
+            // A compiler thread that ended would take the record of its time with it.
+            "-XX:-UseDynamicNumberOfCompilerThreads".into(),
         ]
     }
 

@@ -17,9 +17,9 @@ use ringfs_core::{Result, ensure};
 use serde_json::json;
 
 use crate::machine::Machine;
-use crate::options::{Options, data_size};
+use crate::options::{Options, data_size, up_to};
 use crate::rounds::Rounds;
-use crate::row::{Printer, Row};
+use crate::row::{Figure, Printer, Row};
 use crate::scratch::Scratch;
 use crate::waiter::Waiter;
 use crate::{bench, note};
@@ -31,7 +31,16 @@ use table::Comparison;
 
 const COLUMNS: [&str; 3] = ["HDFS", "ringfs with the Java client", "ringfs with its own client"];
 
+const WARM_UP_SIZE: ByteSize = ByteSize::mib(512);
+/// The JVMs are warm after a turn in which compiling took at most this share of the CPU time.
+const WARM_JIT_SHARE: f64 = 0.1;
+
+/// Lower than in a run of ringfs alone, since three columns take their turns.
+pub const DEFAULTS: [(&str, &str); 2] = [("size", "2GiB"), ("duration", "2s")];
+
 #[derive(clap::Args)]
+#[command(after_help = "Here the defaults are --size 2GiB, --duration 2s, and --files 10000 \
+                        (meta 20000).")]
 pub struct Compare {
     /// The workloads or rows to run [default: all]
     #[arg(value_parser = PossibleValuesParser::new(cases::names()))]
@@ -47,6 +56,9 @@ pub struct Compare {
     /// The heap of each JVM
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = data_size)]
     heap: ByteSize,
+    /// The most turns that may go to warming the JVMs, for each workload
+    #[arg(long, value_name = "N", default_value_t = 6, value_parser = up_to(100))]
+    warm_ups: usize,
     /// Use no network namespace. The congestion control may then differ between the systems
     #[arg(long)]
     host_tcp: bool,
@@ -78,6 +90,11 @@ impl Compare {
                 Some(sides) => sides,
                 none => none.insert(Sides::start(&java, settings, options, waiter)?),
             };
+            note(format_args!("{}, warming the JVMs", case.name));
+            let warm_ups = json!({
+                "hdfs": self.warm_up(case, &mut sides.both, 0, options)?,
+                "ringfs_java": self.warm_up(case, &mut sides.both, 1, options)?,
+            });
             let rows = Comparison::all(&self.columns(case, &mut sides.both, options, waiter)?);
             let peer = json!({
                 "hadoop": hadoop,
@@ -86,7 +103,12 @@ impl Compare {
                 "settings": sides.settings,
             });
             let tcp = (!self.host_tcp).then_some(network::CONGESTION_CONTROL);
-            let result = json!({ "peer": peer, "tcp_congestion_of_all": tcp, "rows": rows });
+            let result = json!({
+                "peer": peer,
+                "tcp_congestion_of_all": tcp,
+                "warm_up_jit_shares": warm_ups,
+                "rows": rows,
+            });
             let suffix = match options.replication {
                 1 => String::new(),
                 replicas => format!("-{replicas}-replicas"),
@@ -98,6 +120,33 @@ impl Compare {
         Ok(())
     }
 
+    /// Takes turns that do not count, and gives the compilers' share of the CPU time in each.
+    fn warm_up(
+        &self,
+        case: &Case,
+        sides: &mut [Side; 2],
+        column: usize,
+        options: &Options,
+    ) -> Result<Vec<Figure>> {
+        let (side, name, wanted) = (&mut sides[column], COLUMNS[column], case.wanted(&self.names));
+        let options = &Options { size: options.size.min(WARM_UP_SIZE), ..options.clone() };
+        let mut shares = Vec::new();
+        while shares.len() < self.warm_ups {
+            let before = side.cpu_seconds();
+            turn::take(side, case, options, &wanted).map_err(|error| error.context(name))?;
+            let after = side.cpu_seconds();
+            let [jit, all] = [0, 1].map(|at| after[at] - before[at]);
+            // A node that was restarted has lost its time.
+            let share = if jit > 0.0 { jit / all.max(jit) } else { 0.0 };
+            shares.push(Figure(share));
+            if share <= WARM_JIT_SHARE && shares.len() >= case.least_warm_ups() {
+                return Ok(shares);
+            }
+        }
+        note(format_args!("{name} may not be warm yet; raise --warm-ups"));
+        Ok(shares)
+    }
+
     /// For each column, the rows of each round.
     fn columns(
         &self,
@@ -106,26 +155,22 @@ impl Compare {
         options: &Options,
         waiter: &Waiter,
     ) -> Result<[Vec<Vec<Row>>; 3]> {
-        let (wanted, streams) = (case.wanted(&self.names), case.workload.streams(options));
-        let mut take_turn = |column: usize, options: &Options| {
+        let wanted = case.wanted(&self.names);
+        let mut take_turn = |column: usize| {
             // What the last turn left for the disk to do must not fall to this one.
             rustix::fs::syncfs(File::open(&options.dir)?).map_err(std::io::Error::from)?;
             let rows = match sides.get_mut(column) {
-                Some(side) => turn::take(side, case.steps, options, streams, &wanted),
+                Some(side) => turn::take(side, case, options, &wanted),
                 None => native_turn(case, options, &wanted, waiter),
             };
             rows.map_err(|error| error.context(COLUMNS[column]))
         };
-        note(format_args!("{}, warming the JVMs", case.name));
-        for column in 0..2 {
-            take_turn(column, &case.warm_up(options))?;
-        }
         let mut columns: [Vec<_>; 3] = Default::default();
         for round in 0..self.rounds.count {
             note(format_args!("{}, round {} of {}", case.name, round + 1, self.rounds.count));
             // Each column takes its turn at going first.
             for column in (round..round + 3).map(|place| place % 3) {
-                columns[column].push(take_turn(column, options)?);
+                columns[column].push(take_turn(column)?);
             }
         }
         Ok(columns)

@@ -9,11 +9,13 @@ use crate::data::{Files, Scatter};
 use crate::load::{Plan, Tally};
 use crate::meter::Meter;
 use crate::options::Options;
+use crate::process;
 use crate::row::Row;
 use crate::scratch::Scratch;
 use crate::waiter::Waiter;
 
 const DELETE_TIMEOUT: Duration = Duration::from_secs(600);
+const JIT_TIMEOUT: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(100);
 
 /// A cluster that serves `hdfs://`.
@@ -104,12 +106,34 @@ impl<'a> Side<'a> {
         let deadline = Instant::now() + DELETE_TIMEOUT;
         while !self.servers.is_empty()? {
             ensure!(Instant::now() < deadline, Unavailable, "deleted blocks stay on the disk");
-            self.waiter.wait(async {
-                tokio::time::sleep(POLL).await;
-                Ok(())
-            })?;
+            self.pause()?;
         }
         Ok(())
+    }
+
+    /// Lets the JVMs compile what they have queued, which a load on few cores holds up.
+    pub fn finish_compiling(&self) -> Result<()> {
+        let deadline = Instant::now() + JIT_TIMEOUT;
+        loop {
+            let [before, _] = self.cpu_seconds();
+            self.pause()?;
+            if self.cpu_seconds()[0] <= before || Instant::now() > deadline {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Of the JVMs' compilers, and of the client and the servers in all.
+    pub fn cpu_seconds(&self) -> [f64; 2] {
+        let pids = || self.servers.pids().into_iter().chain([self.driver.pid()]);
+        [pids().map(process::jit_seconds).sum(), pids().filter_map(process::cpu_seconds).sum()]
+    }
+
+    fn pause(&self) -> Result<()> {
+        self.waiter.wait(async {
+            tokio::time::sleep(POLL).await;
+            Ok(())
+        })
     }
 
     fn run(&mut self, load: Load) -> Result<(Duration, Tally)> {

@@ -4,6 +4,7 @@
 use bytesize::ByteSize;
 use ringfs_core::Result;
 
+use super::cases::Case;
 use super::side::{Load, Side};
 use crate::data::{Files, PAGE_BYTES};
 use crate::load::Plan;
@@ -23,17 +24,12 @@ pub struct Turn<'a, 'b> {
 }
 
 /// Gives the `wanted` rows, and leaves the cluster empty.
-pub fn take(
-    side: &mut Side,
-    steps: Steps,
-    options: &Options,
-    streams: usize,
-    wanted: &[&str],
-) -> Result<Vec<Row>> {
-    let run = fastrand::u32(..);
+pub fn take(side: &mut Side, case: &Case, options: &Options, wanted: &[&str]) -> Result<Vec<Row>> {
+    let (run, streams) = (fastrand::u32(..), case.workload.streams(options));
     let mut turn = Turn { side, options, streams, wanted, run, rows: Vec::new() };
-    steps(&mut turn)?;
+    (case.steps)(&mut turn)?;
     turn.side.clear(turn.files("all", 1, 0))?;
+    turn.side.finish_compiling()?;
     Ok(turn.rows)
 }
 
