@@ -66,7 +66,7 @@ def cluster(
 
 @pytest.fixture(scope="session")
 def reference(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
-    """Apache HDFS with one DataNode, to compare with. It is never `cluster`. A test may erase it."""
+    """Apache HDFS with one DataNode, to compare with. It is never `cluster`. Tests may erase it."""
     with _run(tmp_path_factory, "hdfs", 1) as started:
         yield started
 
