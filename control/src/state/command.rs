@@ -81,17 +81,20 @@ requests!(
 impl Request {
     /// The log's reserve is for the other calls, which free space or close what is open already.
     pub fn takes_space(&self) -> bool {
-        use hadoop::Request as Hadoop;
+        use hadoop::Request::*;
         match self {
-            Self::Hadoop(call) => match call.request {
-                Hadoop::Mkdir(_)
-                | Hadoop::Create(_)
-                | Hadoop::Append { .. }
-                | Hadoop::AddBlock { .. } => true,
-                Hadoop::Move { .. } | Hadoop::Rename { .. } | Hadoop::Concat(_) => true,
-                Hadoop::SetAttributes(_) | Hadoop::SetReplication { .. } => true,
-                _ => false,
-            },
+            Self::Hadoop(call) => matches!(
+                call.request,
+                Mkdir(_)
+                    | Create(_)
+                    | Append { .. }
+                    | AddBlock { .. }
+                    | Move { .. }
+                    | Rename { .. }
+                    | Concat(_)
+                    | SetAttributes(_)
+                    | SetReplication { .. }
+            ),
             Self::Mkdir(_) | Self::Create(_) | Self::Append(_) | Self::AddBlock(_) => true,
             Self::Rename(_) | Self::Concat(_) | Self::SetAttributes(_) => true,
             _ => false,
@@ -154,6 +157,7 @@ impl Command {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "nearly every command is a call")]
 pub(super) enum Op {
     Call {
         call: Call,
