@@ -25,7 +25,7 @@ pub struct Wire {
     pub owed: Cell<usize>,
     /// The ticks for which the peer has owed something and done nothing, and their limit.
     stalled: Cell<u32>,
-    patience: u32,
+    pub patience: Cell<u32>,
 }
 
 /// The wires of a shard, so that one timer serves them all.
@@ -36,7 +36,7 @@ impl Wires {
     /// Starts sending on a non-blocking socket. It closes after `patience` ticks of a stall.
     pub fn open(&self, socket: Arc<TcpStream>, patience: u32) -> Rc<Wire> {
         let (outbox, queued, drained, closed, owed, stalled) = Default::default();
-        let socket = Watched::new(socket);
+        let (socket, patience) = (Watched::new(socket), Cell::new(patience));
         let wire =
             Rc::new(Wire { socket, outbox, queued, drained, closed, owed, stalled, patience });
         self.0.borrow_mut().push(Rc::downgrade(&wire));
@@ -88,8 +88,22 @@ impl Wire {
         }
     }
 
-    /// Whether the peer has owed something for a whole tick.
-    pub fn is_stalled(&self) -> bool {
+    /// Waits until all has left, and the socket has room for much more.
+    pub async fn room(&self) -> io::Result<()> {
+        self.drained.until(|| self.backlog() == 0).await;
+        self.owed.update(|owed| owed + 1);
+        self.socket.writable().await?;
+        self.owed.update(|owed| owed - 1);
+        self.stalled.set(0);
+        Ok(())
+    }
+
+    /// Waits until the peer has done nothing of what it should for a whole tick.
+    pub async fn stall(&self) {
+        self.drained.until(|| self.is_stalled()).await;
+    }
+
+    fn is_stalled(&self) -> bool {
         self.stalled.get() > 1
     }
 
@@ -176,7 +190,7 @@ impl Wire {
     fn tick(&self) {
         let is_waiting = self.owed.get() > 0 || self.backlog() > 0;
         self.stalled.set(if is_waiting { self.stalled.get() + 1 } else { 0 });
-        if self.stalled.get() > self.patience {
+        if self.stalled.get() > self.patience.get() {
             self.close();
         } else if self.is_stalled() {
             self.drained.raise();

@@ -1,8 +1,10 @@
 //! Streams a range of a replica.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::rc::Rc;
 
+use futures_util::future::{Either, select};
 use ringfs_core::limits::KIB;
 use ringfs_core::{BlockId, CellFormat, Result, Stamp, ensure};
 use ringfs_hadoop::transfer::{ReadOp, Unpacker};
@@ -18,6 +20,8 @@ const PIECE_BYTES: usize = 512 * KIB;
 /// The pieces that are read ahead of the socket. A client asks for the rest of the block, and hangs
 /// up when it seeks, so this is reached gradually.
 const MOST_AHEAD: usize = 4;
+/// A reader may pause for as long as HDFS lets it.
+const PAUSE_TICKS: u32 = 8 * 60;
 
 type Piece = oneshot::Receiver<Result<(Cells, Buffer)>>;
 
@@ -76,12 +80,16 @@ impl Caller {
             if outcome.is_err() || unpacker.rest().is_empty() {
                 return outcome;
             }
-            wire.drained.until(|| wire.backlog() == 0 || wire.is_stalled()).await;
             depth = MOST_AHEAD.min(depth + 1);
-            if wire.backlog() > 0 {
-                // A reader that pauses keeps only what is half sent.
-                (ahead, depth, unasked) = (VecDeque::new(), 1, unpacker.rest());
-                wire.drained.until(|| wire.backlog() == 0).await;
+            match select(pin!(wire.room()), pin!(wire.stall())).await {
+                Either::Left((room, _)) => room?,
+                // A reader that pauses must not keep the pool's buffers.
+                Either::Right(((), room)) => {
+                    (ahead, depth, unasked) = (VecDeque::new(), 1, unpacker.rest());
+                    let usual = wire.patience.replace(PAUSE_TICKS);
+                    room.await?;
+                    wire.patience.set(usual);
+                }
             }
         }
     }
