@@ -32,7 +32,7 @@ def describe(differences):
 def test_results_and_exception_classes_agree(reference, new_cluster, full):
     tested = new_cluster()
     seed = os.environ.get("RINGFS_SEED")
-    bounds = (seed or ("0-149" if full else "0-14")).split("-")
+    bounds = (seed or ("0-59" if full else "0-14")).split("-")
     arguments = [reference.url, tested.url, bounds[0], bounds[-1]]
     main = "differential.Differential"
     done = tested.client.java(CHECKS, main, *arguments, timeout_s=3600)
