@@ -1,8 +1,10 @@
 //! The protocols on a NameNode's port: ClientProtocol, and a few calls of others.
 
 mod convert;
+mod listing;
 mod methods;
 pub mod requests;
 pub mod responses;
 
+pub use listing::PageEncoder;
 pub use methods::{CLIENT, Change, Fixed, Lacking, METHODS, Query, Request, UNBUILT};

@@ -2,6 +2,7 @@
 
 use ringfs_core::InodeId;
 use ringfs_hadoop::common::DatanodeInfo;
+use ringfs_hadoop::namenode::PageEncoder;
 use ringfs_hadoop::namenode::requests::*;
 use ringfs_hadoop::namenode::responses::*;
 use ringfs_hadoop::{Exception, exception};
@@ -36,9 +37,17 @@ impl Asking<'_> {
         Ok(GetBlockLocationsResponse { locations: Some(self.blocks(&blocks)) })
     }
 
-    pub fn listing(&self, call: &GetListingRequest) -> Outcome<GetListingResponse> {
-        let dir_list = self.page(&call.src, &call.start_after, call.need_location)?;
-        Ok(GetListingResponse { dir_list })
+    /// A `GetListingResponse`, which is empty if the path does not exist.
+    pub fn listing(&self, call: &GetListingRequest) -> Outcome<Vec<u8>> {
+        let (view, after) = (self.view(), String::from_utf8_lossy(&call.start_after));
+        let Some(page) = view.listing(&call.src, &after, call.need_location)? else {
+            return Ok(Vec::new());
+        };
+        let mut encoder = PageEncoder::with_capacity(page.entries.len());
+        for Entry { name, attributes, owner, group, blocks } in page.entries {
+            encoder.push(name, &attributes, (owner, group), blocks.map(|it| self.blocks(&it)));
+        }
+        Ok(encoder.finish(page.remaining))
     }
 
     /// The cursor is one byte for the position of a path, and then the last name that it gave.

@@ -16,7 +16,7 @@ use crate::state::{Caller, Now, State};
 /// The entries of a page, and the replicas after which a page with locations ends.
 const PAGE: usize = 1000;
 /// After the first page, the entries that remain are counted no further than this.
-const MAX_REMAINING: usize = 10 * PAGE;
+const MAX_REMAINING: usize = PAGE;
 
 /// A file or a directory.
 #[derive(Debug, PartialEq, Eq)]
