@@ -18,10 +18,17 @@ fn trim<T>(items: &mut Vec<T>) {
     }
 }
 
-fn split<T>(items: &mut Vec<T>, at: usize) -> Vec<T> {
-    let right = items.split_off(at);
-    items.shrink_to_fit();
-    right
+/// Shrinking in place would leave a hole in the heap beside every leaf, so each half that is to be
+/// tight is copied. While keys are `rising`, the right half is about to need the old room.
+fn split<T>(items: &mut Vec<T>, at: usize, rising: bool) -> Vec<T> {
+    let left = items.drain(..at).collect();
+    let right = std::mem::replace(items, left);
+    if rising {
+        return right;
+    }
+    let mut tight = Vec::new();
+    join(&mut tight, right);
+    tight
 }
 
 fn join<T>(items: &mut Vec<T>, mut right: Vec<T>) {
@@ -78,8 +85,11 @@ impl<K: Copy + Ord, V: Clone> Leaf for Pairs<K, V> {
         value
     }
 
-    fn split_off(&mut self, at: usize) -> Self {
-        Self { keys: split(&mut self.keys, at), values: split(&mut self.values, at) }
+    fn split_off(&mut self, at: usize, rising: bool) -> Self {
+        Self {
+            keys: split(&mut self.keys, at, rising),
+            values: split(&mut self.values, at, rising),
+        }
     }
 
     fn append(&mut self, right: Self) {
@@ -165,10 +175,12 @@ impl Leaf for Names {
         value
     }
 
-    fn split_off(&mut self, at: usize) -> Self {
+    fn split_off(&mut self, at: usize, rising: bool) -> Self {
         let start = self.start(at);
-        let mut right =
-            Self { entries: split(&mut self.entries, at), bytes: split(&mut self.bytes, start) };
+        let mut right = Self {
+            entries: split(&mut self.entries, at, rising),
+            bytes: split(&mut self.bytes, start, rising),
+        };
         right.shift(0, -(start as isize));
         right
     }

@@ -21,7 +21,8 @@ pub trait Leaf: Clone + Default {
     fn search(&self, key: &Self::Key) -> Result<usize, usize>;
     fn insert(&mut self, at: usize, key: &Self::Key, value: Self::Value);
     fn remove(&mut self, at: usize) -> Self::Value;
-    fn split_off(&mut self, at: usize) -> Self;
+    /// `rising` says that the next keys will probably go to the part that it gives.
+    fn split_off(&mut self, at: usize, rising: bool) -> Self;
     fn append(&mut self, right: Self);
 }
 
@@ -88,9 +89,10 @@ impl<L: Leaf> Node<L> {
     fn insert(&mut self, key: &L::Key, value: L::Value) -> Option<(Bound<L>, Self)> {
         match self {
             Self::Leaf(leaf) => {
-                leaf.insert(leaf.search(key).expect_err("the key is new"), key, value);
+                let at = leaf.search(key).expect_err("the key is new");
+                leaf.insert(at, key, value);
                 (leaf.len() > L::CAPACITY).then(|| {
-                    let right = leaf.split_off(leaf.len() / 2);
+                    let right = leaf.split_off(leaf.len() / 2, at == L::CAPACITY);
                     (right.entry(0).0.to_owned(), Self::Leaf(right))
                 })
             }
