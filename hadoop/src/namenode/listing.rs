@@ -5,10 +5,8 @@ use ringfs_rpc::name::Attributes;
 
 use super::responses::{DirectoryListing, HdfsFileStatus, LocatedBlocks};
 
-/// About the size of an entry with no blocks.
-const ENTRY_BYTES: usize = 80;
-
 /// Writes a `GetListingResponse` with no message for each entry, which would cost allocations.
+#[derive(Default)]
 pub struct PageEncoder {
     /// A `DirectoryListing`. Its fields may be appended one by one.
     encoded: Vec<u8>,
@@ -17,10 +15,6 @@ pub struct PageEncoder {
 }
 
 impl PageEncoder {
-    pub fn with_capacity(entries: usize) -> Self {
-        Self { encoded: Vec::with_capacity(entries * ENTRY_BYTES), last: HdfsFileStatus::default() }
-    }
-
     pub fn push(
         &mut self,
         name: String,

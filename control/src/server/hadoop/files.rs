@@ -40,14 +40,12 @@ impl Asking<'_> {
     /// A `GetListingResponse`, which is empty if the path does not exist.
     pub fn listing(&self, call: &GetListingRequest) -> Outcome<Vec<u8>> {
         let (view, after) = (self.view(), String::from_utf8_lossy(&call.start_after));
-        let Some(page) = view.listing(&call.src, &after, call.need_location)? else {
-            return Ok(Vec::new());
-        };
-        let mut encoder = PageEncoder::with_capacity(page.entries.len());
-        for Entry { name, attributes, owner, group, blocks } in page.entries {
+        let mut encoder = PageEncoder::default();
+        let push = |Entry { name, attributes, owner, group, blocks }| {
             encoder.push(name, &attributes, (owner, group), blocks.map(|it| self.blocks(&it)));
-        }
-        Ok(encoder.finish(page.remaining))
+        };
+        let remaining = view.visit_page(&call.src, &after, call.need_location, push)?;
+        Ok(remaining.map_or_else(Vec::new, |remaining| encoder.finish(remaining)))
     }
 
     /// The cursor is one byte for the position of a path, and then the last name that it gave.

@@ -95,33 +95,44 @@ impl<'a> View<'a> {
 
     /// The entries that follow the name `after`. A file lists itself.
     pub fn listing(&self, path: &str, after: &str, locate: bool) -> Result<Option<Page<'a>>> {
+        let mut entries = Vec::new();
+        let remaining = self.visit_page(path, after, locate, |entry| entries.push(entry))?;
+        Ok(remaining.map(|remaining| Page { entries, remaining }))
+    }
+
+    /// Like [`listing`](Self::listing), without holding the entries. Gives how many remain.
+    pub fn visit_page(
+        &self,
+        path: &str,
+        after: &str,
+        locate: bool,
+        mut visit: impl FnMut(Entry<'a>),
+    ) -> Result<Option<u32>> {
         let (namespace, path) = (&self.state.stored.namespace, self.plain(path)?);
         let walk = self.guard().reach(&path)?;
         let Some(slot) = walk.inode() else { return Ok(None) };
         if !namespace.is_dir(slot) {
-            let entries = vec![self.entry(String::new(), slot, locate)?];
-            return Ok(Some(Page { entries, remaining: 0 }));
+            visit(self.entry(String::new(), slot, locate)?);
+            return Ok(Some(0));
         }
         self.guard().check(&walk, READ | EXECUTE)?;
-        let children = namespace.children(slot) as usize;
-        let (mut entries, mut replicas) = (Vec::with_capacity(children.min(PAGE)), 0);
+        let (mut count, mut replicas, mut last) = (0, 0, String::from(after));
         for (name, child) in namespace.entries(slot, after).take(PAGE) {
+            last.clone_from(&name);
             let entry = self.entry(name, child, locate)?;
             let blocks = entry.blocks.as_ref().map_or(0, |blocks| blocks.blocks.len());
             replicas += blocks * usize::from(entry.attributes.replication);
-            entries.push(entry);
+            count += 1;
+            visit(entry);
             if replicas >= PAGE {
                 break;
             }
         }
-        let remaining = match entries.last() {
-            Some(last) if !after.is_empty() => {
-                namespace.count_after(slot, &last.name, MAX_REMAINING)
-            }
-            Some(_) => children - entries.len(),
-            None => 0,
+        let remaining = match after {
+            "" => namespace.children(slot) as usize - count,
+            _ => namespace.count_after(slot, &last, MAX_REMAINING),
         };
-        Ok(Some(Page { entries, remaining: remaining.min(i32::MAX as usize) as u32 }))
+        Ok(Some(remaining.min(i32::MAX as usize) as u32))
     }
 
     pub fn block_locations(&self, path: &str, offset: u64, len: u64) -> Result<Blocks> {
