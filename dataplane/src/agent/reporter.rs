@@ -8,8 +8,7 @@ use futures_util::future::try_join_all;
 use ringfs_client::transport::Connection;
 use ringfs_core::limits::MAX_REPORT_BATCH;
 use ringfs_core::{ErrorKind, Result};
-use ringfs_nvme::Store;
-use ringfs_rpc::node::{BlockReport, DeviceUsage, Heartbeat, Orders, Register, ReportPart};
+use ringfs_rpc::node::{BlockReport, Heartbeat, Orders, Register, ReportPart};
 use ringfs_rpc::{Hello, Role, Service};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -145,7 +144,7 @@ impl Agent {
 
     async fn status(&self) -> Result<Heartbeat> {
         let of_shard = async |replicas: &Replicas| Heartbeat {
-            devices: replicas.stores().iter().map(|store| usage(store)).collect(),
+            devices: replicas.devices(),
             load: replicas.load() as u32,
         };
         let total = self.ask_all(of_shard).await?.into_iter().reduce(|mut total, shard| {
@@ -156,18 +155,5 @@ impl Agent {
             total
         });
         Ok(total.expect("a node has a shard"))
-    }
-}
-
-/// The space is that of the whole device, and the replicas are those of one shard.
-fn usage(store: &Store) -> DeviceUsage {
-    let (usage, failed) = (store.usage(), store.volume().health().is_err());
-    DeviceUsage {
-        path: store.volume().name().into(),
-        capacity_bytes: usage.capacity,
-        used_bytes: usage.used,
-        free_bytes: if failed { 0 } else { usage.free },
-        replicas: store.replicas() as u64,
-        failed,
     }
 }

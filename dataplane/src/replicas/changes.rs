@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use ringfs_core::{BlockId, Replica, Result, error};
+use ringfs_rpc::node::DeviceUsage;
 
 use super::Replicas;
 
@@ -25,6 +26,22 @@ impl Replicas {
         for listener in &mut self.changes.borrow_mut().0 {
             listener.take_if(|blocks| blocks.insert(block) && blocks.len() > MOST_CHANGES);
         }
+    }
+
+    /// The space is that of each whole device, and the replicas are those of this shard.
+    pub fn devices(&self) -> Vec<DeviceUsage> {
+        let devices = self.stores.iter().map(|store| {
+            let (usage, failed) = (store.usage(), store.volume().health().is_err());
+            DeviceUsage {
+                path: store.volume().name().into(),
+                capacity_bytes: usage.capacity,
+                used_bytes: usage.used,
+                free_bytes: if failed { 0 } else { usage.free },
+                replicas: store.replicas() as u64,
+                failed,
+            }
+        });
+        devices.collect()
     }
 
     /// Starts or stops collecting changes for NameNode number `listener`.

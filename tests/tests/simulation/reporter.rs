@@ -118,17 +118,7 @@ impl Reporter<'_> {
 
     fn status(&self) -> Heartbeat {
         let shards = &self.node.shards;
-        let devices = shards[0].stores().iter().map(|store| {
-            let (usage, failed) = (store.usage(), store.volume().health().is_err());
-            DeviceUsage {
-                path: store.volume().name().into(),
-                capacity_bytes: usage.capacity,
-                used_bytes: usage.used,
-                free_bytes: if failed { 0 } else { usage.free },
-                replicas: 0,
-                failed,
-            }
-        });
+        let devices = shards[0].devices().into_iter().map(|it| DeviceUsage { replicas: 0, ..it });
         let load = shards.iter().map(Replicas::load).sum::<usize>() as u32;
         Heartbeat { devices: devices.collect(), load }
     }
