@@ -273,6 +273,9 @@ fn errors(samples: &mut Samples) {
         WrongPeer,
         Protocol,
         Io,
+        SafeMode,
+        NameTooLong,
+        Refused,
     ];
     samples.part("ErrorKind", kinds);
     samples.part("Error", error!(NoSpace, "the disk is full").blame(NODE));
