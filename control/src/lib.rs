@@ -12,6 +12,7 @@
 //! | `raft` | The storage and the network that openraft asks for |
 //! | `log`, `checkpoint`, `folder` | What is on disk |
 
+mod actions;
 mod checkpoint;
 mod disk;
 mod folder;

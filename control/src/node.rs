@@ -10,10 +10,9 @@ use openraft::{Instant, ReadPolicy, ServerState};
 use parking_lot::{Mutex, MutexGuard};
 use ringfs_client::transport::DataNodes;
 use ringfs_core::limits::MIB;
-use ringfs_core::{BlockId, Error, LeaderId, NodeId, Result, error};
-use ringfs_rpc::data::NodeAddress;
+use ringfs_core::{Error, LeaderId, Result, error};
+use ringfs_rpc::Role;
 use ringfs_rpc::name::{ClusterReport, MemberReport};
-use ringfs_rpc::{Call, Role};
 use tokio::sync::Notify;
 use tokio::time::{MissedTickBehavior, sleep};
 
@@ -26,7 +25,7 @@ use crate::raft::convert::Mirror;
 use crate::raft::{self, LogStore, Machine, Network, QUORUM_TIMEOUT, Raft};
 use crate::rounds::Rounds;
 use crate::server::hadoop::Relay;
-use crate::state::{Action, State};
+use crate::state::State;
 
 const TICK: Duration = Duration::from_millis(100);
 /// A checkpoint is due when the log to replay has this weight, and this share of the last
@@ -45,7 +44,7 @@ pub struct Node {
     pub groups: Groups,
     pub relay: Relay,
     network: Network,
-    datanodes: DataNodes,
+    pub datanodes: DataNodes,
     read_rounds: Rounds,
     checkpoint_rounds: Rounds,
 }
@@ -136,34 +135,6 @@ impl Node {
                 self.changed.notified().await;
             }
         }
-    }
-
-    fn act(self: &Arc<Self>, pipeline: &mut Pipeline, action: Action) {
-        match action {
-            Action::Propose(_) if matches!(self.log.room(), Room::Exhausted(_)) => {}
-            Action::Propose(command) => pipeline.enqueue(&command, None),
-            Action::Recovered { file, outcome } => pipeline.recovered(file, outcome),
-            Action::Fence { node, call } => self.call(node, call.block, call, State::fenced),
-            Action::Seal { node, call } => self.call(node, call.block, call, State::sealed),
-        }
-    }
-
-    /// Calls a DataNode in the background, and gives the outcome to the state.
-    fn call<C: Call<Reply: Send> + Send + Sync + 'static>(
-        self: &Arc<Self>,
-        target: NodeAddress,
-        block: BlockId,
-        call: C,
-        report: fn(&mut State, NodeId, &C, Result<C::Reply>),
-    ) {
-        let node = self.clone();
-        tokio::spawn(async move {
-            let outcome =
-                async { node.datanodes.connection(&target, block).await?.call(&call).await };
-            let outcome = outcome.await;
-            report(&mut node.pipeline().state, target.id, &call, outcome);
-            node.changed.notify_one();
-        });
     }
 
     async fn propose(self: Arc<Self>, reign: LeaderId, batch: Batch) {

@@ -34,6 +34,11 @@ pub struct NameNodeConfig {
     /// After this long without a renewal, the NameNode closes a writer's files.
     #[serde(with = "humantime_serde")]
     pub lease_hard_limit: Duration,
+    /// How long a DataNode may be silent before its blocks are repaired.
+    #[serde(with = "humantime_serde")]
+    pub repair_delay: Duration,
+    /// The port for HTTP, on the IP address of `bind`. By default there is none.
+    pub http_port: Option<u16>,
 }
 
 impl Default for NameNodeConfig {
@@ -48,6 +53,8 @@ impl Default for NameNodeConfig {
             block_size: ByteSize(limits::DEFAULT_BLOCK_BYTES),
             lease_soft_limit: Duration::from_secs(60),
             lease_hard_limit: Duration::from_secs(20 * 60),
+            repair_delay: Duration::from_secs(5 * 60),
+            http_port: None,
         }
     }
 }
@@ -89,6 +96,12 @@ pub struct DataNodeConfig {
     /// The buffers of one shard.
     #[serde(with = "size")]
     pub shard_memory: ByteSize,
+    /// The most bytes a second that repair brings to the node, or takes from it. Zero is no limit.
+    #[serde(with = "size")]
+    pub repair_bandwidth: ByteSize,
+    /// Every replica is read and verified once in this time.
+    #[serde(with = "humantime_serde")]
+    pub scrub_period: Duration,
     pub devices: Vec<DeviceConfig>,
 }
 
@@ -113,6 +126,8 @@ impl Default for DataNodeConfig {
             rack: "/default-rack".into(),
             shards: None,
             shard_memory: ByteSize::mib(64),
+            repair_bandwidth: ByteSize(0),
+            scrub_period: Duration::from_secs(7 * 24 * 3600),
             devices: vec![DeviceConfig { path: "data".into(), capacity: ByteSize(0) }],
         }
     }
@@ -140,6 +155,16 @@ impl DataNodeConfig {
             config.shard_memory >= ByteSize::mib(8),
             InvalidArgument,
             "shard_memory must be at least 8MiB"
+        );
+        ensure!(
+            config.repair_bandwidth.0 == 0 || config.repair_bandwidth >= ByteSize::mib(1),
+            InvalidArgument,
+            "repair_bandwidth must be 0 or at least 1MiB"
+        );
+        ensure!(
+            config.scrub_period >= Duration::from_secs(1),
+            InvalidArgument,
+            "scrub_period must be at least 1s"
         );
         Ok(config)
     }

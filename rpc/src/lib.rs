@@ -8,9 +8,13 @@ pub mod data;
 mod frame;
 mod hello;
 mod inbox;
+pub mod inspect;
+pub mod members;
 pub mod name;
 pub mod node;
 mod outbox;
+pub mod repair;
+pub mod roster;
 
 pub use frame::{HEADER_BYTES, Header, Kind, VERSION};
 pub use hello::{Hello, Role, Service, Welcome};
@@ -46,3 +50,14 @@ macro_rules! messages {
     )*};
 }
 pub(crate) use messages;
+
+/// Declares mutations, as [`calls`] does calls.
+macro_rules! mutations {
+    ($($opcode:literal => $request:ty => $reply:ty;)*) => {$(
+        impl $crate::name::Mutation for $request {
+            const OPCODE: u16 = $opcode;
+            type Reply = $reply;
+        }
+    )*};
+}
+pub(crate) use mutations;

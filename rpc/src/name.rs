@@ -5,7 +5,7 @@ use ringfs_core::{BlockId, ClusterId, InodeId, NodeId, SessionId, Stamp};
 
 use crate::data::NodeAddress;
 use crate::node::DeviceUsage;
-use crate::{Call, calls, messages};
+use crate::{Call, calls, messages, mutations};
 
 calls! {
     0x0101 => Stat => Status;
@@ -22,15 +22,6 @@ calls! {
 pub trait Mutation: Message {
     const OPCODE: u16;
     type Reply: Message;
-}
-
-macro_rules! mutations {
-    ($($opcode:literal => $request:ty => $reply:ty;)*) => {$(
-        impl Mutation for $request {
-            const OPCODE: u16 = $opcode;
-            type Reply = $reply;
-        }
-    )*};
 }
 
 mutations! {

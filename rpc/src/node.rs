@@ -11,6 +11,7 @@ calls! {
     0x0201 => Register => ();
     0x0202 => Heartbeat => Orders;
     0x0203 => BlockReport => ();
+    0x0204 => DamageReport => ();
 }
 
 messages! {
@@ -68,5 +69,11 @@ messages! {
         pub part: ReportPart,
         pub replicas: Vec<Replica>,
         pub removed: Vec<BlockId>,
+    }
+
+    /// At most `MAX_REPORT_BATCH` replicas that fail their checksums, or lie on a failed device. It
+    /// follows each `BlockReport` that names such a replica.
+    pub struct DamageReport {
+        pub replicas: Vec<Replica>,
     }
 }

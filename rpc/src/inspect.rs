@@ -1,0 +1,1 @@
+//! An operator's calls about files and the namespace as a whole.
