@@ -36,7 +36,8 @@ impl Up {
     pub fn run(self) -> Result<()> {
         let Self { dir, port, namenodes, datanodes, shards } = self;
         let binary = std::env::current_exe().context("cannot find the ringfs program")?;
-        let options = Options { binary, dir, port, namenodes, datanodes, shards, echo: true };
+        let options =
+            Options { port, namenodes, datanodes, shards, echo: true, ..Options::new(binary, dir) };
         let mut cluster = LocalCluster::start(&options)?;
         crate::runtime()?.block_on(watch(&mut cluster))?;
         cluster.stop()

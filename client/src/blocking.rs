@@ -117,6 +117,18 @@ impl Client {
         fn checksum(path: &str) -> u32;
         fn report() -> ClusterReport;
         fn checkpoint() -> ();
+        fn roster() -> crate::Roster;
+        fn find_node(name: &str) -> crate::RosterEntry;
+        fn set_duty(node: ringfs_core::NodeId, duty: crate::Duty) -> ();
+        fn set_allow_list(entries: &[impl AsRef<str>]) -> ();
+        fn balance(threshold_percent: u8) -> crate::BalanceProgress;
+        fn failover(to: Option<&str>) -> String;
+        fn add_member(address: &str) -> ();
+        fn remove_member(address: &str) -> ();
+        fn open_files(path: &str) -> Vec<crate::OpenFile>;
+        fn backup(out: &mut impl io::Write) -> u64;
+        fn kept() -> Option<crate::Kept>;
+        fn release_kept() -> ();
     }
 
     /// See [`crate::Client::list_pages`]. The iterator ends after an error.

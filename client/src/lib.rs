@@ -18,9 +18,11 @@
 
 #![warn(missing_docs)]
 
+mod admin;
 pub mod blocking;
 mod buffer;
 mod client;
+mod fsck;
 mod listing;
 mod namenodes;
 mod options;
@@ -31,11 +33,16 @@ pub mod transport;
 mod write;
 
 pub use client::Client;
+pub use fsck::{Fsck, FsckOptions};
 pub use listing::{Entry, Pages};
 pub use options::{ClientOptions, CreateOptions, DEFAULT_URL, process_user};
 pub use read::{FileReader, Piece};
 pub use ringfs_core::{Error, ErrorKind, Result};
+pub use ringfs_rpc::inspect::{
+    BlockCheck, Condition, EntryCheck, Kept, OpenFile, ReplicaCheck, Standing, Tally,
+};
 pub use ringfs_rpc::name::{
     Attributes, Changes, ClusterReport, LocatedBlock, MemberReport, NodeReport, Status, Summary,
 };
+pub use ringfs_rpc::roster::{BalanceProgress, Duty, Roster, RosterEntry};
 pub use write::FileWriter;
