@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use ringfs_core::config::{DataNodeConfig, NameNodeConfig, to_toml};
+use ringfs_core::limits::DEFAULT_PORT;
 use ringfs_core::{ClusterId, Result, ensure, error};
 use ringfs_server::folder::{At, replace};
-use socket2::{Domain, Socket, Type};
 
-use super::{Node, Options, process};
+use super::port::Port;
+use super::{Node, Options, Party, process};
 use crate::failure::Context;
 use crate::node::{Config, load, parse_cluster_id, read_config};
 
+const PRIVATE_HTTP_PORT: u16 = 9870;
 const CONFIG_FILE: &str = "ringfs.toml";
 /// Holds the id of a new cluster until all its NameNodes have it, so that a creation that was
 /// cut short can finish, while a NameNode that lost its data is never created again.
@@ -25,50 +26,14 @@ pub struct Layout {
     root: PathBuf,
     lock: File,
     ports: BTreeMap<Node, Port>,
-}
-
-/// A socket that is bound and does not listen. It keeps the kernel from giving the port away
-/// while its node is down, and lets the node bind it, since both set `SO_REUSEADDR`.
-struct Port {
-    _socket: Socket,
-    bind: SocketAddr,
-    address: String,
-}
-
-impl Port {
-    fn reserve(bind: SocketAddr) -> io::Result<Self> {
-        let socket = Socket::new(Domain::for_address(bind), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        socket.bind(&bind.into())?;
-        let bind = socket.local_addr()?.as_socket().expect("the socket is of the Internet");
-        Ok(Self { _socket: socket, bind, address: bind.to_string() })
-    }
-
-    /// The port that a node had before if it is free, and otherwise any.
-    fn reserve_again(before: Option<SocketAddr>) -> Result<Self> {
-        let any = SocketAddr::new(before.map_or(Ipv4Addr::LOCALHOST.into(), |bind| bind.ip()), 0);
-        let port = Self::reserve(before.unwrap_or(any)).or_else(|_| Self::reserve(any));
-        port.context(format_args!("cannot find a free port on {}", any.ip()))
-    }
-
-    fn reserve_exactly(port: usize) -> Result<Self> {
-        let port = u16::try_from(port)
-            .map_err(|_| error!(InvalidArgument, "there is no port {port}; lower --port"))?;
-        Self::reserve((Ipv4Addr::LOCALHOST, port).into()).map_err(|cause| match cause.kind() {
-            io::ErrorKind::AddrInUse => error!(
-                Busy,
-                "port {port} is in use; stop the program that has it, or choose another with --port"
-            ),
-            _ => error!(Io, "cannot listen on port {port}: {cause}; choose another with --port"),
-        })
-    }
+    http_ports: BTreeMap<Node, Port>,
 }
 
 impl Layout {
     pub fn open(options: &Options) -> Result<Self> {
         let root = std::path::absolute(&options.dir).context("the cluster's folder")?;
         let lock = lock(&root)?;
-        let mut layout = Self { root, lock, ports: BTreeMap::new() };
+        let mut layout = Self { root, lock, ports: BTreeMap::new(), http_ports: BTreeMap::new() };
         let (had_names, had_data) = (layout.count(Node::Name)?, layout.count(Node::Data)?);
         let creating = layout.root.join(CREATING_FILE);
         let is_new = had_names + had_data == 0;
@@ -93,16 +58,57 @@ impl Layout {
             "the cluster in {root} keeps its data on {had_data} DataNodes; \
              leave --datanodes out, or choose another --dir"
         );
-        layout.reserve_ports(options.port, namenodes, datanodes)?;
+        for node in (1..=namenodes).map(Node::Name).chain((1..=datanodes).map(Node::Data)) {
+            layout.reserve_ports(node, options)?;
+        }
         if is_new {
             replace(&creating, ClusterId(fastrand::u64(..)).to_string().as_bytes())?;
         }
-        layout.configure_namenodes()?;
+        (1..=namenodes).try_for_each(|number| layout.configure_namenode(Node::Name(number)))?;
         if creating.exists() {
             layout.create_cluster(&options.binary, &creating)?;
         }
-        layout.configure_datanodes(options.shards)?;
+        for node in (1..=datanodes).map(Node::Data) {
+            layout.configure_datanode(node, options.shards)?;
+        }
         Ok(layout)
+    }
+
+    /// Makes the folder of one more node, with the settings of the first of its kind.
+    pub fn add(&mut self, kind: fn(usize) -> Node, options: &Options) -> Result<Node> {
+        let node = kind(self.count(kind)? + 1);
+        ensure!(node <= kind(u8::MAX.into()), InvalidArgument, "there is no room for {node}");
+        let model = self.nodes().find(|other| other.command() == node.command());
+        self.reserve_ports(node, options)?;
+        if let Some(model) = model.map(|model| self.config_path(model)) {
+            fs::create_dir_all(self.dir(node)).at(&self.dir(node))?;
+            fs::copy(&model, self.config_path(node)).at(&model)?;
+        }
+        match node {
+            Node::Name(_) => self.configure_namenode(node)?,
+            Node::Data(_) => self.configure_datanode(node, options.shards)?,
+        }
+        Ok(node)
+    }
+
+    /// Releases a node's ports. Its folder stays, so that its number is not used again.
+    pub fn forget(&mut self, node: Node) {
+        self.ports.remove(&node);
+        self.http_ports.remove(&node);
+    }
+
+    /// Empties a node's folder but for its configuration.
+    pub fn wipe(&self, node: Node) -> Result<()> {
+        let dir = self.dir(node);
+        for entry in fs::read_dir(&dir).at(&dir)? {
+            let path = entry.at(&dir)?.path();
+            if path.is_dir() {
+                fs::remove_dir_all(&path).at(&path)?;
+            } else if !path.ends_with(CONFIG_FILE) {
+                fs::remove_file(&path).at(&path)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = Node> {
@@ -111,6 +117,10 @@ impl Layout {
 
     pub fn address(&self, node: Node) -> &str {
         &self.ports[&node].address
+    }
+
+    pub fn http_address(&self, node: Node) -> Option<&str> {
+        self.http_ports.get(&node).map(|port| port.address.as_str())
     }
 
     pub fn namenodes(&self) -> Vec<String> {
@@ -135,39 +145,67 @@ impl Layout {
         Ok(entries.flatten().filter_map(number).max().map_or(0, usize::from))
     }
 
-    fn reserve_ports(&mut self, first: u16, namenodes: usize, datanodes: usize) -> Result<()> {
-        for node in (1..=namenodes).map(Node::Name) {
-            let port = match first {
-                0 => Port::reserve_again(self.stored::<NameNodeConfig>(node)?.map(|c| c.bind)),
-                _ => Port::reserve_exactly(usize::from(first) + self.ports.len()),
-            };
-            self.ports.insert(node, port?);
-        }
-        for node in (1..=datanodes).map(Node::Data) {
-            let before = self.stored::<DataNodeConfig>(node)?.map(|config| config.bind);
-            let before = before.filter(|bind| self.ports.values().all(|port| port.bind != *bind));
-            self.ports.insert(node, Port::reserve_again(before)?);
+    fn reserve_ports(&mut self, node: Node, options: &Options) -> Result<()> {
+        let (before, http_before) = match node {
+            Node::Name(_) => {
+                let config = self.stored::<NameNodeConfig>(node)?;
+                let http =
+                    config.as_ref().and_then(|it| Some((it.bind.ip(), it.http_port?).into()));
+                (config.map(|config| config.bind), http)
+            }
+            Node::Data(_) => (self.stored::<DataNodeConfig>(node)?.map(|it| it.bind), None),
+        };
+        let reserve = |first: u16, option, before: Option<SocketAddr>, private| match node {
+            _ if options.network.is_some() => Ok(Port::private(Party::Node(node).ip(), private)),
+            Node::Name(number) if first > 0 => {
+                Port::reserve_exactly(usize::from(first) + number - 1, option)
+            }
+            _ => Port::reserve_again(before.filter(|&bind| !self.holds(bind))),
+        };
+        let port = reserve(options.port, "--port", before, DEFAULT_PORT)?;
+        let http = options.http_port.filter(|_| matches!(node, Node::Name(_)));
+        let http = http.map(|first| reserve(first, "--http-port", http_before, PRIVATE_HTTP_PORT));
+        let http = http.transpose()?;
+        self.ensure_unused(&port)?;
+        self.ports.insert(node, port);
+        if let Some(http) = http {
+            self.ensure_unused(&http)?;
+            self.http_ports.insert(node, http);
         }
         Ok(())
     }
 
-    fn configure_namenodes(&self) -> Result<()> {
+    fn ensure_unused(&self, port: &Port) -> Result<()> {
+        ensure!(
+            !self.holds(port.bind),
+            InvalidArgument,
+            "port {} is wanted twice; move --port and --http-port apart",
+            port.bind.port()
+        );
+        Ok(())
+    }
+
+    fn holds(&self, bind: SocketAddr) -> bool {
+        self.ports.values().chain(self.http_ports.values()).any(|port| port.bind == bind)
+    }
+
+    fn configure_namenode(&self, node: Node) -> Result<()> {
         let members = Some(self.namenodes()).filter(|members| members.len() > 1);
-        self.ports.range(..Node::Data(0)).try_for_each(|(&node, port)| {
-            self.configure(node, |config: &mut NameNodeConfig| {
-                config.bind = port.bind;
-                config.members = members.clone().unwrap_or_default();
-            })
+        let http_port = self.http_ports.get(&node).map(|port| port.bind.port());
+        self.configure(node, |config: &mut NameNodeConfig| {
+            config.bind = self.ports[&node].bind;
+            config.insecure |= self.ports[&node].is_private();
+            config.members = members.unwrap_or_default();
+            config.http_port = http_port.or(config.http_port);
         })
     }
 
-    fn configure_datanodes(&self, shards: Option<u16>) -> Result<()> {
-        self.ports.range(Node::Data(0)..).try_for_each(|(&node, port)| {
-            self.configure(node, |config: &mut DataNodeConfig| {
-                config.bind = port.bind;
-                config.namenodes = self.namenodes();
-                config.shards = shards.or(config.shards);
-            })
+    fn configure_datanode(&self, node: Node, shards: Option<u16>) -> Result<()> {
+        self.configure(node, |config: &mut DataNodeConfig| {
+            config.bind = self.ports[&node].bind;
+            config.insecure |= self.ports[&node].is_private();
+            config.namenodes = self.namenodes();
+            config.shards = shards.or(config.shards);
         })
     }
 
@@ -190,7 +228,7 @@ impl Layout {
     }
 
     /// Keeps the user's settings, and leaves a file alone that needs no change.
-    fn configure<C: Config>(&self, node: Node, change: impl FnOnce(&mut C)) -> Result<()> {
+    pub fn configure<C: Config>(&self, node: Node, change: impl FnOnce(&mut C)) -> Result<()> {
         let stored = self.stored::<C>(node)?;
         let mut config = stored.clone().unwrap_or_default();
         change(&mut config);

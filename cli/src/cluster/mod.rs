@@ -1,4 +1,5 @@
-//! A cluster on loopback whose nodes are child processes, for `ringfs up`, `dfsperf` and tests.
+//! A cluster whose nodes are child processes, for `ringfs up`, `dfsperf` and tests. They talk over
+//! loopback, or over a private [`Network`].
 //!
 //! ```no_run
 //! use ringfs_cli::cluster::{LocalCluster, Node, Options};
@@ -13,6 +14,8 @@
 //! ```
 
 mod layout;
+mod network;
+mod port;
 mod process;
 mod ready;
 
@@ -22,11 +25,13 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use ringfs_core::config::{DataNodeConfig, NameNodeConfig};
 use ringfs_core::{Result, ensure, error};
 use ringfs_rpc::name::ClusterReport;
 use rustix::process::Signal;
 
 use layout::Layout;
+pub use network::{Network, Party, leave_host_network};
 use process::Process;
 
 /// How long the nodes get to exit by themselves before they are killed.
@@ -65,6 +70,8 @@ pub struct Options {
     pub dir: PathBuf,
     /// Of the first NameNode; the others take the next ports. Zero takes free ports.
     pub port: u16,
+    /// Like `port`, for HTTP. By default each NameNode's configuration stays as it is.
+    pub http_port: Option<u16>,
     /// By default as many as `dir` has, or one.
     pub namenodes: Option<usize>,
     /// By default as many as `dir` has, or one.
@@ -73,13 +80,27 @@ pub struct Options {
     pub shards: Option<u16>,
     /// Copies the nodes' logs to standard error.
     pub echo: bool,
+    /// Appends each node's log to a file in this folder, such as `datanode-1.log`.
+    pub log_dir: Option<PathBuf>,
+    /// Gives each node an address of its own there, with fixed ports, instead of loopback.
+    pub network: Option<Network>,
 }
 
 impl Options {
     /// A quiet cluster on free ports.
     pub fn new(binary: impl Into<PathBuf>, dir: impl Into<PathBuf>) -> Self {
-        let (binary, dir) = (binary.into(), dir.into());
-        Self { binary, dir, port: 0, namenodes: None, datanodes: None, shards: None, echo: false }
+        Self {
+            binary: binary.into(),
+            dir: dir.into(),
+            port: 0,
+            http_port: None,
+            namenodes: None,
+            datanodes: None,
+            shards: None,
+            echo: false,
+            log_dir: None,
+            network: None,
+        }
     }
 }
 
@@ -128,9 +149,34 @@ impl LocalCluster {
         format!("hdfs://{}", self.layout.namenodes()[0])
     }
 
+    /// The `http://` address of the first NameNode, if [`Options::http_port`] is set.
+    pub fn http_url(&self) -> Option<String> {
+        Some(format!("http://{}", self.http_address(self.layout.nodes().next()?)?))
+    }
+
+    /// The `host:port` at which a NameNode serves HTTP, if [`Options::http_port`] is set.
+    pub fn http_address(&self, node: Node) -> Option<&str> {
+        self.layout.http_address(node)
+    }
+
     /// Every node, running or not, with the NameNodes first.
     pub fn nodes(&self) -> Vec<Node> {
         self.layout.nodes().collect()
+    }
+
+    /// Every NameNode, running or not.
+    pub fn namenodes(&self) -> Vec<Node> {
+        self.layout.nodes().filter(|node| matches!(node, Node::Name(_))).collect()
+    }
+
+    /// Every DataNode, running or not.
+    pub fn datanodes(&self) -> Vec<Node> {
+        self.layout.nodes().filter(|node| matches!(node, Node::Data(_))).collect()
+    }
+
+    /// The node that has this `host:port`.
+    pub fn node_at(&self, address: &str) -> Option<Node> {
+        self.layout.nodes().find(|&node| self.address(node) == address)
     }
 
     /// The `host:port` of a node, which it keeps through restarts.
@@ -146,6 +192,45 @@ impl LocalCluster {
     /// The configuration file of a node.
     pub fn config_path(&self, node: Node) -> PathBuf {
         self.layout.config_path(node)
+    }
+
+    /// Changes a NameNode's configuration, for its next start.
+    pub fn edit_namenode(&self, node: Node, edit: impl FnOnce(&mut NameNodeConfig)) -> Result<()> {
+        self.layout.configure(node, edit)
+    }
+
+    /// Changes a DataNode's configuration, for its next start. Paths start at its folder.
+    pub fn edit_datanode(&self, node: Node, edit: impl FnOnce(&mut DataNodeConfig)) -> Result<()> {
+        self.layout.configure(node, edit)
+    }
+
+    /// Makes the folder of one more node of a kind, `Node::Name` or `Node::Data`, with the settings
+    /// of the first. It is not started, and the other nodes' files do not change. A NameNode has
+    /// no data, and is not a member until it is admitted.
+    pub fn add(&mut self, kind: fn(usize) -> Node) -> Result<Node> {
+        self.layout.add(kind, &self.options)
+    }
+
+    /// Kills a node, and leaves it out from now on. The other nodes are not told.
+    pub fn remove(&mut self, node: Node) {
+        self.kill(node);
+        self.layout.forget(node);
+    }
+
+    /// Kills a node, and deletes all in its folder but its configuration.
+    pub fn wipe(&mut self, node: Node) -> Result<()> {
+        self.kill(node);
+        self.layout.wipe(node)
+    }
+
+    /// Sends SIGSTOP to a node, and returns when it has stopped.
+    pub fn freeze(&mut self, node: Node) {
+        self.running.entry(node).and_modify(Process::freeze);
+    }
+
+    /// Lets a frozen node carry on.
+    pub fn thaw(&mut self, node: Node) {
+        self.running.entry(node).and_modify(Process::thaw);
     }
 
     /// The process id of a running node.
@@ -178,17 +263,17 @@ impl LocalCluster {
     /// for the node to serve: [`wait_ready`](Self::wait_ready) does.
     pub fn restart(&mut self, node: Node) -> Result<()> {
         self.kill(node);
-        let process = Process::spawn(&self.options.binary, node, &self.config_path(node))?;
+        let process = Process::spawn(&self.options, node, &self.config_path(node))?;
         self.running.insert(node, process);
         Ok(())
     }
 
-    /// Waits until a NameNode leads and every running DataNode has joined it. Fails at once, with
-    /// the node's own words, if one exits.
+    /// Waits until a NameNode leads and every DataNode that runs, and is not frozen, has joined
+    /// it. Fails at once, with the node's own words, if one exits.
     pub fn wait_ready(&mut self) -> Result<()> {
         let namenodes = self.layout.namenodes();
-        let datanodes = self.running.iter().filter(|(node, _)| matches!(node, Node::Data(_)));
-        let pids: Vec<u32> = datanodes.map(|(_, process)| process.pid()).collect();
+        let datanodes = self.running.range(Node::Data(0)..).map(|(_, process)| process);
+        let pids: Vec<u32> = datanodes.filter(|it| !it.is_frozen()).map(Process::pid).collect();
         let running = &mut self.running;
         ready::wait(&namenodes, &pids, || running.values_mut().try_for_each(Process::check))?;
         if self.options.echo {
@@ -202,6 +287,13 @@ impl LocalCluster {
         ready::report(&self.layout.namenodes())
     }
 
+    /// The NameNode that leads. Fails if none does now.
+    pub fn leader(&self) -> Result<Node> {
+        let pid = self.report()?.pid;
+        let leader = self.layout.nodes().find(|&node| self.pid(node) == Some(pid));
+        leader.ok_or_else(|| error!(Unavailable, "the leader, pid {pid}, is not a child"))
+    }
+
     /// The nodes that have exited by themselves since the last call.
     pub fn take_exited(&mut self) -> Vec<(Node, ExitStatus)> {
         let exited: Vec<_> = (self.running.iter_mut())
@@ -213,10 +305,17 @@ impl LocalCluster {
 
     /// Asks the nodes to exit, DataNodes first, and fails if one does not do so cleanly.
     pub fn stop(&mut self) -> Result<()> {
+        self.running.values_mut().for_each(Process::thaw);
         let datanodes = self.running.split_off(&Node::Data(0));
         let namenodes = std::mem::take(&mut self.running);
         stop(datanodes).and(stop(namenodes))
     }
+}
+
+/// Runs `work` on a new thread, and waits for it.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let outcome = std::thread::scope(|scope| scope.spawn(work).join());
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn stop(mut nodes: BTreeMap<Node, Process>) -> Result<()> {

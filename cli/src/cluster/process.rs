@@ -1,6 +1,7 @@
 //! One node's process, and its log.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -9,9 +10,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
 use ringfs_core::{ClusterId, Error, Result, error};
-use rustix::process::{Pid, Signal, getpid, getppid, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, getppid, kill_process, waitid};
 
-use super::Node;
+use super::{Node, Options};
 use crate::failure::{Context, ERROR_PREFIX};
 use crate::node::LOG_VARIABLE;
 
@@ -23,25 +24,34 @@ pub struct Process {
     child: Child,
     log: Arc<Mutex<Log>>,
     keeper: Option<JoinHandle<()>>,
+    is_frozen: bool,
 }
 
 #[derive(Default)]
 struct Log {
     lines: VecDeque<String>,
     echo: bool,
+    file: Option<File>,
 }
 
 impl Process {
-    pub fn spawn(binary: &Path, node: Node, config: &Path) -> Result<Self> {
+    pub fn spawn(options: &Options, node: Node, config: &Path) -> Result<Self> {
+        let binary = &options.binary;
         let mut command = command(binary, node, config);
-        let log = Arc::<Mutex<Log>>::default();
+        let namespace = options.network.as_ref().map(|it| it.namespace(node)).transpose()?;
+        let file = options.log_dir.as_ref().map(|dir| {
+            let path = dir.join(format!("{node}.log"));
+            File::options().create(true).append(true).open(&path).context(path.display())
+        });
+        let log = Arc::new(Mutex::new(Log { file: file.transpose()?, ..Log::default() }));
         let (sender, receiver) = mpsc::sync_channel(1);
         // The kernel sends the death signal when the spawning thread ends, so each node has a
         // thread that lasts as long as it does.
         let keeper = thread::Builder::new().name(node.to_string()).spawn({
             let log = log.clone();
             move || {
-                let mut child = command.spawn();
+                let entered = namespace.map_or(Ok(()), |namespace| namespace.enter());
+                let mut child = entered.and_then(|()| command.spawn());
                 let stderr = child.as_mut().ok().and_then(|child| child.stderr.take());
                 if let (Ok(()), Some(stderr)) = (sender.send(child), stderr) {
                     collect(node, stderr, &log);
@@ -50,7 +60,7 @@ impl Process {
         })?;
         let child = receiver.recv().expect("the keeper sends the outcome");
         let child = child.context(format_args!("cannot run {}", binary.display()))?;
-        Ok(Self { node, child, log, keeper: Some(keeper) })
+        Ok(Self { node, child, log, keeper: Some(keeper), is_frozen: false })
     }
 
     pub fn pid(&self) -> u32 {
@@ -66,6 +76,26 @@ impl Process {
         if self.exit_status().is_none() {
             let _ = kill_process(Pid::from_child(&self.child), signal);
         }
+    }
+
+    /// Returns when every thread has stopped, or the process has exited.
+    pub fn freeze(&mut self) {
+        if self.exit_status().is_none() {
+            self.signal(Signal::STOP);
+            let until = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            let _ = waitid(WaitId::Pid(Pid::from_child(&self.child)), until);
+            self.is_frozen = true;
+        }
+    }
+
+    pub fn thaw(&mut self) {
+        if std::mem::take(&mut self.is_frozen) {
+            self.signal(Signal::CONT);
+        }
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.is_frozen
     }
 
     /// Fails with the node's last words if it has exited.
@@ -146,6 +176,9 @@ fn collect(node: Node, stderr: ChildStderr, log: &Mutex<Log>) {
         let mut log = lock(log);
         if log.echo {
             echo(node, &line);
+        }
+        if let Some(file) = &mut log.file {
+            let _ = file.write_all(format!("{line}\n").as_bytes());
         }
         if log.lines.len() == KEPT_LINES {
             log.lines.pop_front();

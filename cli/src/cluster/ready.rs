@@ -55,10 +55,7 @@ pub fn report(namenodes: &[String]) -> Result<ClusterReport> {
         Ok(answer.map_err(|_| error!(Unavailable, "no NameNode answers"))??.0)
     };
     // On a thread of its own, because the caller may be inside a runtime.
-    std::thread::scope(|scope| {
-        let thread = scope.spawn(|| crate::runtime()?.block_on(ask_all));
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    super::on_own_thread(|| crate::runtime()?.block_on(ask_all))
 }
 
 async fn ask(address: &str) -> Result<ClusterReport> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 pub use ringfs_cli::cluster::Node;
 use ringfs_cli::cluster::{LocalCluster, Options};
-use ringfs_core::config::{ByteSize, DataNodeConfig, NameNodeConfig, to_toml};
+use ringfs_core::config::{ByteSize, DataNodeConfig, NameNodeConfig};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -20,6 +20,8 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 pub struct Setup {
     pub namenodes: usize,
     pub datanodes: usize,
+    /// Gives each NameNode a port for HTTP.
+    pub http: bool,
     /// Changes the configuration of each NameNode.
     pub namenode: fn(&mut NameNodeConfig),
     /// Changes the configuration of each DataNode.
@@ -28,7 +30,7 @@ pub struct Setup {
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { namenodes: 1, datanodes: 1, namenode: |_| {}, datanode: |_| {} }
+        Self { namenodes: 1, datanodes: 1, http: false, namenode: |_| {}, datanode: |_| {} }
     }
 }
 
@@ -45,42 +47,37 @@ impl Cluster {
     }
 
     pub fn with(setup: Setup) -> Self {
+        let mut cluster = Self::prepare(setup);
+        cluster.start_all().unwrap();
+        cluster
+    }
+
+    /// Starts no node, so that single ones can be edited before `start_all`.
+    pub fn prepare(setup: Setup) -> Self {
         let scratch = scratch();
         let options = Options {
             namenodes: Some(setup.namenodes),
             datanodes: Some(setup.datanodes),
             shards: Some(2),
+            http_port: setup.http.then_some(0),
             ..Options::new(RINGFS, scratch.path().join("cluster"))
         };
-        let mut cluster = Self { local: LocalCluster::prepare(&options).unwrap(), scratch };
-        for number in 1..=setup.namenodes {
-            cluster.edit(Node::Name(number), NameNodeConfig::parse, setup.namenode);
+        let cluster = Self { local: LocalCluster::prepare(&options).unwrap(), scratch };
+        for node in cluster.namenodes() {
+            cluster.edit_namenode(node, setup.namenode).unwrap();
         }
         cluster.edit_datanodes(|config| {
             config.shard_memory = ByteSize::mib(16);
             (setup.datanode)(config);
         });
-        cluster.start_all().unwrap();
         cluster
     }
 
     /// Changes each DataNode's configuration, for its next start.
     pub fn edit_datanodes(&self, change: impl Fn(&mut DataNodeConfig)) {
-        for node in self.nodes().into_iter().filter(|node| matches!(node, Node::Data(_))) {
-            self.edit(node, DataNodeConfig::parse, &change);
+        for node in self.datanodes() {
+            self.edit_datanode(node, &change).unwrap();
         }
-    }
-
-    fn edit<C: serde::Serialize>(
-        &self,
-        node: Node,
-        parse: fn(&str, &Path) -> ringfs_core::Result<C>,
-        change: impl Fn(&mut C),
-    ) {
-        let path = self.config_path(node);
-        let mut config = parse(&std::fs::read_to_string(&path).unwrap(), Path::new("")).unwrap();
-        change(&mut config);
-        std::fs::write(path, to_toml(&config).unwrap()).unwrap();
     }
 
     /// A path in the scratch folder, where the commands run.
