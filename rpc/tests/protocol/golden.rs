@@ -64,6 +64,10 @@ fn every_opcode_is_declared_once_and_has_a_sample() {
         include_str!("../../src/name.rs"),
         include_str!("../../src/node.rs"),
         include_str!("../../src/data.rs"),
+        include_str!("../../src/repair.rs"),
+        include_str!("../../src/roster.rs"),
+        include_str!("../../src/members.rs"),
+        include_str!("../../src/inspect.rs"),
     ];
     fn opcode(text: &str) -> Option<&str> {
         text.split_whitespace().next().filter(|word| word.starts_with("0x"))

@@ -1,5 +1,7 @@
 //! A sample of every call, reply and enum variant. Neighbouring fields differ, so a swap shows.
 
+mod operations;
+
 use std::fmt::Debug;
 
 use ringfs_core::cells::CrcKind;
@@ -45,6 +47,9 @@ impl Samples {
 pub fn all() -> Vec<Sample> {
     let mut samples = Samples::default();
     for add in [handshake, queries, report, namespace, writing, nodes, data, variants, errors] {
+        add(&mut samples);
+    }
+    for add in [operations::repair, operations::roster, operations::members, operations::inspect] {
         add(&mut samples);
     }
     samples.0
@@ -130,7 +135,8 @@ fn queries(samples: &mut Samples) {
         Located { attributes: ATTRIBUTES, blocks: vec![located()], open_block: Some(located()) },
     );
     samples.call(Summarize { path: path() }, TOTALS);
-    samples.call(RenewLeases { session: SESSION }, ());
+    let advice = Advice { file: InodeId(1), block: block(), must_leave: true, spares: vec![NODE] };
+    samples.call(RenewLeases { session: SESSION }, vec![advice]);
     samples.call(ReportCorrupt { block: block(), stamp: Stamp(1), node: NODE }, ());
     samples.call(Checkpoint, ());
 }
