@@ -6,5 +6,5 @@ mod methods;
 pub mod requests;
 pub mod responses;
 
-pub use listing::PageEncoder;
+pub use listing::{PageBatch, PageEncoder};
 pub use methods::{CLIENT, Change, Fixed, Lacking, METHODS, Query, Request, UNBUILT};

@@ -2,9 +2,9 @@
 
 use ringfs_core::InodeId;
 use ringfs_hadoop::common::DatanodeInfo;
-use ringfs_hadoop::namenode::PageEncoder;
 use ringfs_hadoop::namenode::requests::*;
 use ringfs_hadoop::namenode::responses::*;
+use ringfs_hadoop::namenode::{PageBatch, PageEncoder};
 use ringfs_hadoop::{Exception, exception};
 use ringfs_rpc::name::ReportCorrupt;
 
@@ -39,57 +39,41 @@ impl Asking<'_> {
 
     /// A `GetListingResponse`, which is empty if the path does not exist.
     pub fn listing(&self, call: &GetListingRequest) -> Outcome<Vec<u8>> {
-        let (view, after) = (self.view(), String::from_utf8_lossy(&call.start_after));
-        let mut encoder = PageEncoder::default();
-        let push = |Entry { name, attributes, owner, group, blocks }| {
-            encoder.push(name, &attributes, (owner, group), blocks.map(|it| self.blocks(&it)));
-        };
-        let remaining = view.visit_page(&call.src, &after, call.need_location, push)?;
-        Ok(remaining.map_or_else(Vec::new, |remaining| encoder.finish(remaining)))
+        let page = self.page(&call.src, &call.start_after, call.need_location)?;
+        Ok(page.map_or_else(Vec::new, |(page, remaining)| page.into_response(remaining)))
     }
 
     /// The cursor is one byte for the position of a path, and then the last name that it gave.
-    pub fn listings(&self, call: &GetBatchedListingRequest) -> Outcome<GetBatchedListingResponse> {
+    pub fn listings(&self, call: &GetBatchedListingRequest) -> Outcome<PageBatch> {
         if call.paths.len() > MAX_BATCH_PATHS {
             let count = call.paths.len();
             return Err(illegal(format!("Too many source paths ({count} > {MAX_BATCH_PATHS})")));
         }
         let (&first, mut after) = call.start_after.split_first().unwrap_or((&0, &[]));
-        let (mut response, mut entries) = (GetBatchedListingResponse::default(), 0);
+        let (mut batch, mut entries) = (PageBatch::default(), 0);
         for (at, path) in (0u8..).zip(&call.paths).skip(first.into()) {
             if entries >= BATCH_ENTRIES {
-                response.start_after = vec![at];
+                batch.resume_at(vec![at]);
                 break;
             }
             let missing =
                 || Exception::new(exception::FILE_NOT_FOUND, format!("{path} does not exist"));
             let page = self.page(path, std::mem::take(&mut after), call.need_location);
-            let (page, exception) = match page.and_then(|page| page.ok_or_else(missing)) {
-                Ok(page) => (page, None),
-                Err(early) if early.class == exception::RETRIABLE => return Err(early),
-                Err(Exception { class, message }) => {
-                    let remote =
-                        RemoteException { class_name: class.into(), message: Some(message) };
-                    (DirectoryListing::default(), Some(remote))
+            match page.and_then(|page| page.ok_or_else(missing)) {
+                Ok((page, 0)) => {
+                    entries += page.count();
+                    batch.push(at, Ok(page));
                 }
-            };
-            let DirectoryListing { partial_listing, remaining_entries } = page;
-            entries += partial_listing.len();
-            if let Some(last) = partial_listing.last().filter(|_| remaining_entries > 0) {
-                response.start_after = [&[at], &last.path[..]].concat();
-            }
-            let parent_idx = at.into();
-            response.listings.push(BatchedDirectoryListing {
-                partial_listing,
-                parent_idx,
-                exception,
-            });
-            if remaining_entries > 0 {
-                break;
+                Ok((page, _)) => {
+                    batch.resume_at([&[at], page.last_name()].concat());
+                    batch.push(at, Ok(page));
+                    break;
+                }
+                Err(early) if early.is_temporary() => return Err(early),
+                Err(refusal) => batch.push(at, Err(refusal)),
             }
         }
-        response.has_more = !response.start_after.is_empty();
-        Ok(response)
+        Ok(batch)
     }
 
     pub fn open_files(&self, call: &ListOpenFilesRequest) -> Outcome<ListOpenFilesResponse> {
@@ -149,18 +133,18 @@ impl Asking<'_> {
         Ok(BlockResponse { block: LocatedBlock::on(call.blk.clone(), 0, nodes.collect()) })
     }
 
-    fn page(&self, path: &str, after: &[u8], locate: bool) -> Outcome<Option<DirectoryListing>> {
-        let view = self.view();
-        let page = view.listing(path, &String::from_utf8_lossy(after), locate)?;
-        Ok(page.map(|page| DirectoryListing {
-            remaining_entries: page.remaining,
-            partial_listing: page.entries.into_iter().map(|entry| self.entry(entry)).collect(),
-        }))
+    /// A page, and how many entries remain after it.
+    fn page(&self, path: &str, after: &[u8], locate: bool) -> Outcome<Option<(PageEncoder, u32)>> {
+        let (view, mut page) = (self.view(), PageEncoder::default());
+        let push = |Entry { name, attributes, owner, group, blocks }| {
+            page.push(name, &attributes, (owner, group), blocks.map(|it| self.blocks(&it)));
+        };
+        let remaining = view.visit_page(path, &String::from_utf8_lossy(after), locate, push)?;
+        Ok(remaining.map(|remaining| (page, remaining)))
     }
 
     fn entry(&self, entry: Entry) -> HdfsFileStatus {
         HdfsFileStatus {
-            path: entry.name.into_bytes(),
             locations: entry.blocks.map(|blocks| self.blocks(&blocks)),
             ..HdfsFileStatus::new(&entry.attributes, entry.owner.into(), entry.group.into())
         }

@@ -11,4 +11,4 @@ mod view;
 mod write;
 
 pub use calls::{Acked, Call, Create, Request, RetryId, Started, session};
-pub use view::{Block, Blocks, Entry, OpenFile, Page, View};
+pub use view::{Block, Blocks, Entry, OpenFile, View};

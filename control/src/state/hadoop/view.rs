@@ -31,13 +31,6 @@ pub struct Entry<'a> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Page<'a> {
-    pub entries: Vec<Entry<'a>>,
-    /// Zero only on the last page.
-    pub remaining: u32,
-}
-
-#[derive(Debug, PartialEq, Eq)]
 pub struct Blocks {
     /// Without the block that is being written, whose length its DataNodes know.
     pub len: u64,
@@ -93,14 +86,8 @@ impl<'a> View<'a> {
         walk.inode().map(|slot| self.entry(String::new(), slot, locate)).transpose()
     }
 
-    /// The entries that follow the name `after`. A file lists itself.
-    pub fn listing(&self, path: &str, after: &str, locate: bool) -> Result<Option<Page<'a>>> {
-        let mut entries = Vec::new();
-        let remaining = self.visit_page(path, after, locate, |entry| entries.push(entry))?;
-        Ok(remaining.map(|remaining| Page { entries, remaining }))
-    }
-
-    /// Like [`listing`](Self::listing), without holding the entries. Gives how many remain.
+    /// Visits a page of the entries that follow the name `after`, and gives how many remain, which
+    /// is zero only on the last page. A file lists itself.
     pub fn visit_page(
         &self,
         path: &str,

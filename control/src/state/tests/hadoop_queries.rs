@@ -1,12 +1,31 @@
 //! Pages, ranges and paths, as Hadoop's clients ask for them.
 
 use ringfs_core::ErrorKind::*;
-use ringfs_core::{InodeId, NodeId};
+use ringfs_core::{InodeId, NodeId, Result};
 use ringfs_rpc::name::*;
 
 use super::cluster::{Cluster, create, delete, hadoop_create, ids, kind};
 use crate::state::Reply;
-use crate::state::hadoop::{Create, Request};
+use crate::state::hadoop::{Create, Entry, Request, View};
+
+#[derive(Debug, PartialEq)]
+pub struct Page<'a> {
+    pub entries: Vec<Entry<'a>>,
+    pub remaining: u32,
+}
+
+impl<'a> View<'a> {
+    pub(super) fn listing(
+        &self,
+        path: &str,
+        after: &str,
+        locate: bool,
+    ) -> Result<Option<Page<'a>>> {
+        let mut entries = Vec::new();
+        let remaining = self.visit_page(path, after, locate, |entry| entries.push(entry))?;
+        Ok(remaining.map(|remaining| Page { entries, remaining }))
+    }
+}
 
 /// The size of each page of `/d`, and what it says is left.
 fn pages(cluster: &Cluster, locate: bool) -> Vec<(usize, u32)> {
