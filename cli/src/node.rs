@@ -20,28 +20,33 @@ pub struct NameNode {
     /// The node's TOML file
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
-    /// Create a new, empty cluster in the node's folder, and exit
+    /// Create a new, empty cluster, and exit. Run it on one NameNode only
     #[arg(long)]
     init: bool,
-    /// The id that --init printed on the first of several NameNodes
-    #[arg(long, value_name = "ID", requires = "init", value_parser = parse_cluster_id)]
-    cluster_id: Option<ClusterId>,
+    /// Fill the node's empty folder from a file of `admin backup`, and exit
+    #[arg(long, value_name = "FILE", conflicts_with = "init")]
+    restore: Option<PathBuf>,
 }
 
 impl NameNode {
     pub fn run(self) -> Result<()> {
         let config: NameNodeConfig = load(&self.config)?;
         start_logging(LevelFilter::INFO)?;
+        if let Some(file) = &self.restore {
+            return crate::admin::restore(&config, file);
+        }
         if !self.init {
+            crate::http::start(&config)?;
             return ringfs_control::run(config);
         }
-        let cluster = self.cluster_id.unwrap_or_else(|| ClusterId(fastrand::u64(..)));
+        let cluster = ClusterId(fastrand::u64(..));
         ringfs_control::init(&config, cluster)?;
-        crate::output::announce(format_args!("created cluster {cluster}"));
-        if config.members.len() > 1 && self.cluster_id.is_none() {
-            crate::output::announce(format_args!(
-                "run --init --cluster-id {cluster} on each of the other members"
-            ));
+        match config.members.len() {
+            0 | 1 => crate::output::announce(format_args!("created cluster {cluster}")),
+            count => crate::output::announce(format_args!(
+                "cluster {cluster} is created when all {count} members run; start the others with \
+                 empty folders, and without --init"
+            )),
         }
         Ok(())
     }
@@ -60,11 +65,6 @@ impl DataNode {
         start_logging(LevelFilter::INFO)?;
         ringfs_dataplane::run(config)
     }
-}
-
-pub fn parse_cluster_id(text: &str) -> Result<ClusterId> {
-    let id = u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16);
-    id.map(ClusterId).ok_or_else(|| error!(InvalidArgument, "a cluster id has 16 hex digits"))
 }
 
 /// The configuration of either kind of node.

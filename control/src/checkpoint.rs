@@ -20,7 +20,7 @@ use crate::disk::{self, archived};
 use crate::log::{EntryId, Members};
 use crate::state::{Snapshot, State};
 
-const MAGIC: &[u8; 8] = b"RNGFCKP1";
+const MAGIC: &[u8; 8] = b"RNGFCKP2";
 const NAME: &str = "checkpoint";
 const DRAFT_PREFIX: &str = "checkpoint-draft-";
 /// A draft is synced in steps, so that a sync of the log never queues behind much of it.
@@ -45,6 +45,8 @@ pub struct Stored {
     pub progress: Progress,
     file: Arc<File>,
     pub len: u64,
+    /// A follower could not load it, so a new one is due.
+    pub is_suspect: Arc<AtomicBool>,
 }
 
 impl Stored {
@@ -155,7 +157,8 @@ impl Checkpoints {
         let path = self.path();
         let file = Arc::new(File::open(&path).at(&path)?);
         let len = file.metadata().at(&path)?.len();
-        let old = self.current.lock().replace(Stored { progress, file, len });
+        let stored = Stored { progress, file, len, is_suspect: Arc::default() };
+        let old = self.current.lock().replace(stored);
         // Closing the old file frees its blocks, which is too slow to do under the lock.
         drop(old);
         Ok(())

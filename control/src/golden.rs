@@ -8,12 +8,13 @@ use ringfs_core::{ClusterId, LeaderId};
 
 use crate::checkpoint::Progress;
 use crate::disk;
-use crate::folder::Identity;
-use crate::log::{Batch, Entry, EntryId, Log, Members, Payload, Record, Vote};
+use crate::folder::{Application, Identity, Plan};
+use crate::log::{Batch, Entry, EntryId, Log, Member, Members, Payload, Record, Vote};
 use crate::raft::messages::{
-    AppendEntries, Appended, Ballot, Campaign, CheckpointPart, Expect, InstallCheckpoint,
-    RequestVote,
+    Admit, AppendEntries, Appended, Applicant, Ballot, Campaign, CheckpointPart, Expect, Govern,
+    HandOver, Holds, InstallCheckpoint, Pulse, RequestVote, Standing,
 };
+use crate::server::Forwarded;
 use crate::server::hadoop::Forward;
 use crate::state::hadoop::RetryId;
 
@@ -46,11 +47,14 @@ fn forward() -> Forward {
 
 #[test]
 fn stored_and_sent_types_keep_their_bytes() {
-    let members = Members { voters: vec![vec![4, 5]], all: vec![4, 5, 6] };
+    let members = Members::voting(vec![Member { id: 4, address: "h:5".into() }]);
     let batch = Payload::Batch(Arc::new(Batch { version: 1, serial: 7, commands: vec![8, 9] }));
     let entry = |payload| Entry { id: ID, payload };
     let (vote, last, superuser) = (VOTE, Some(ID), "root".into());
-    let identity = Identity { cluster: ClusterId(1), member: 2, members: 3, salt: 4, superuser };
+    let (cluster, incarnation, member) = (ClusterId(1), 2, 3);
+    let identity = Identity { cluster, incarnation, member, admitted: ID, salt: 4, superuser };
+    let applicant = |holds| Standing::Applicant(Applicant { member, address: "h:5".into(), holds });
+    let (user, host) = ("u".into(), [1, 2, 3, 4].into());
     let entries = vec![entry(batch.clone())];
     let campaign = Campaign { vote, last, handed_over_by: Some(vote) };
     let lines = [
@@ -65,7 +69,7 @@ fn stored_and_sent_types_keep_their_bytes() {
         message("committed", Record::Committed(ID)),
         message("purge", Record::Purge(ID)),
         message("continue", Record::Continue),
-        message("expect", Expect { member: 1 }),
+        message("expect", Expect { incarnation, member }),
         message("append", AppendEntries { vote, previous: None, entries, committed: last }),
         message("through", Appended::Through(last)),
         message("conflict", Appended::Conflict { previous: ID, samples: Some(vec![ID]) }),
@@ -75,6 +79,19 @@ fn stored_and_sent_types_keep_their_bytes() {
         message("part", CheckpointPart { first: true, bytes: vec![2, 3] }),
         message("install", InstallCheckpoint { vote }),
         message("forward", forward()),
+        message("forwarded", Forwarded { user, host, opcode: 5, id: 6, body: vec![7] }),
+        message("application", Application { member, plan: Some(Plan { cluster, base: last }) }),
+        message("pulse", Pulse { from: 2, leads: Some(LEADER), serves: true }),
+        message("hand-over", HandOver { from: vote, to: 4, last }),
+        message("govern-hand-over", Govern::HandOver { from: 2, to: Some("h:5".into()) }),
+        message("govern-add", Govern::Add("h:5".into())),
+        message("govern-remove", Govern::Remove(4)),
+        message("member", Standing::Member { cluster, incarnation, member }),
+        message("empty", applicant(Holds::Nothing)),
+        message("permit", applicant(Holds::Permit)),
+        message("backup", applicant(Holds::Backup)),
+        message("damage", applicant(Holds::Damage(Some(cluster)))),
+        message("admit", Admit { cluster, incarnation, member, entry: ID }),
     ];
     let found = lines.concat();
     assert!(found == include_str!("golden.txt"), "the bytes are now:\n{found}");

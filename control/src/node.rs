@@ -2,29 +2,34 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
-use openraft::{Instant, ReadPolicy, ServerState};
 use parking_lot::{Mutex, MutexGuard};
 use ringfs_client::transport::DataNodes;
 use ringfs_core::limits::MIB;
 use ringfs_core::{Error, LeaderId, Result, error};
 use ringfs_rpc::Role;
+use ringfs_rpc::members::Members;
 use ringfs_rpc::name::{ClusterReport, MemberReport};
 use tokio::sync::Notify;
-use tokio::time::{MissedTickBehavior, sleep};
+use tokio::time::{MissedTickBehavior, sleep, timeout};
 
+use crate::backup::Backups;
 use crate::checkpoint::Checkpoints;
 use crate::folder::Identity;
 use crate::groups::Groups;
-use crate::log::{Batch, Log, Room};
+use crate::log::{Batch, EntryId, Log, Member, Room};
+use crate::office::Office;
 use crate::pipeline::Pipeline;
 use crate::raft::convert::Mirror;
+use crate::raft::messages::ReadIndex;
 use crate::raft::{self, LogStore, Machine, Network, QUORUM_TIMEOUT, Raft};
+use crate::relay::Relay;
 use crate::rounds::Rounds;
-use crate::server::hadoop::Relay;
 use crate::state::State;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -33,19 +38,30 @@ const TICK: Duration = Duration::from_millis(100);
 const MIN_REPLAY_BYTES: u64 = 32 * MIB as u64;
 const CHECKPOINT_TO_REPLAY_RATIO: u64 = 5;
 const CHECKPOINT_RETRY: Duration = Duration::from_secs(5);
+/// A follower that needs longer to apply what the leader has leaves its queries to the leader.
+const MAX_LAG: Duration = Duration::from_millis(250);
 
 pub struct Node {
     pub identity: Identity,
+    /// What others dial.
+    pub address: String,
+    /// The `members` of the configuration. Only the replicated membership says who belongs.
+    pub configured: Vec<String>,
+    /// What `haadmin` has called this member. It changes nothing else.
+    pub is_observer: AtomicBool,
+    pub office: Office,
     pub raft: Raft,
     pub log: Arc<Log>,
     pub machine: Machine,
     /// Wakes `drive`.
     pub changed: Arc<Notify>,
     pub groups: Groups,
+    pub backups: Backups,
     pub relay: Relay,
-    network: Network,
+    pub network: Network,
     pub datanodes: DataNodes,
-    read_rounds: Rounds,
+    lead_rounds: Rounds,
+    follow_rounds: Rounds,
     checkpoint_rounds: Rounds,
 }
 
@@ -59,29 +75,45 @@ pub struct Parts {
 
 impl Node {
     /// Replays the log, and starts Raft.
-    pub async fn start(parts: Parts, addresses: Arc<[String]>) -> Result<Arc<Self>> {
+    pub async fn start(
+        parts: Parts,
+        address: String,
+        configured: Vec<String>,
+    ) -> Result<Arc<Self>> {
         let Parts { identity, log, checkpoints, state } = parts;
         let progress = checkpoints.current().map(|stored| stored.progress).unwrap_or_default();
         let changed = Arc::new(Notify::new());
         let pipeline = Arc::new(Mutex::new(Pipeline::new(state, progress, changed.clone())));
         let machine = Machine { pipeline, checkpoints };
-        let network = Network::new(identity.cluster, addresses);
-        let (config, store) = (raft::config(identity.members), LogStore(log.clone()));
+        let network = Network::new(&identity);
+        let (config, store) = (raft::config(configured.len() <= 1), LogStore(log.clone()));
         let raft = Raft::new(identity.member, config, network.clone(), store, machine.clone());
         let raft = raft.await.map_err(|cause| error!(Io, "cannot replay the log: {cause}"))?;
         let datanodes = DataNodes::new(identity.cluster, Role::NameNode);
-        let (read_rounds, checkpoint_rounds) = Default::default();
+        let membership = raft.with_raft_state(|state| state.membership_state.effective().clone());
+        let membership = membership.await.map_err(stopped)?;
+        if let Some(known) = membership.get_node(&identity.member) {
+            network.moved(&Member { id: identity.member, address: known.clone() }, &address);
+        }
+        let office = Office::open(identity.member, log.marks().vote, &membership, network.clone())?;
+        let (is_observer, lead_rounds, follow_rounds, checkpoint_rounds) = Default::default();
         Ok(Arc::new(Self {
             identity,
+            address,
+            configured,
+            is_observer,
+            office,
             raft,
             log,
             machine,
             changed,
             groups: Groups::default(),
+            backups: Backups::default(),
             relay: Relay::new(network.clone()),
             network,
             datanodes,
-            read_rounds,
+            lead_rounds,
+            follow_rounds,
             checkpoint_rounds,
         }))
     }
@@ -90,8 +122,18 @@ impl Node {
         self.machine.pipeline.lock()
     }
 
+    /// Whether no other member votes.
     pub fn is_sole(&self) -> bool {
-        self.identity.members == 1
+        self.office.roll().members.is_sole(self.identity.member)
+    }
+
+    /// Whether this member leads, and takes calls.
+    pub fn leads(&self) -> bool {
+        self.pipeline().reign().is_ok()
+    }
+
+    pub fn applied_index(&self) -> u64 {
+        self.pipeline().progress().last.map_or(0, |last| last.index)
     }
 
     /// Runs until Raft stops, and gives the reason.
@@ -111,7 +153,7 @@ impl Node {
         tokio::select! {
             failure = tick => failure,
             Err(panic) = driver => error!(Io, "the NameNode cannot go on: {panic}"),
-            never = self.track_leader() => match never {},
+            removed = self.hold_office() => removed,
             never = self.write_checkpoints() => match never {},
         }
     }
@@ -148,72 +190,66 @@ impl Node {
         self.pipeline().settle(serial);
     }
 
-    /// Tells the pipeline when this member starts and stops leading.
-    async fn track_leader(&self) -> Infallible {
-        let mut changes = self.raft.server_metrics();
-        loop {
-            let leader = {
-                let metrics = changes.borrow_and_update();
-                let is_leader = metrics.state == ServerState::Leader;
-                self.relay.follow(metrics.current_leader);
-                let other = metrics.current_leader.filter(|id| *id != self.identity.member);
-                self.pipeline().leader_address =
-                    other.and_then(|id| self.network.address(id)).cloned();
-                is_leader.then(|| LeaderId::from_raft(metrics.vote.leader_id))
-            };
-            let reign = self.pipeline().reign().ok();
-            if reign.is_some() && (reign != leader || !self.has_quorum()) {
-                tracing::info!("this NameNode no longer leads");
-                self.pipeline().follow();
-            } else if reign.is_none() && leader.is_some() {
-                if let Some(reign) = self.read_index().await {
-                    tracing::info!("this NameNode leads, in term {}", reign.term);
-                    self.pipeline().lead(reign);
-                }
-            } else if self.identity.member == 1 && self.log.marks().vote.is_none() {
-                // A new cluster need not wait for an election timeout. `run` reports a failure.
-                let _ = self.raft.trigger().elect(!self.is_sole()).await;
-            }
-            if let Ok(Err(_stopped)) = tokio::time::timeout(TICK / 2, changes.changed()).await {
-                return std::future::pending().await;
-            }
-        }
-    }
-
-    fn has_quorum(&self) -> bool {
-        let acked = self.raft.metrics().borrow_watched().last_quorum_acked;
-        self.is_sole() || acked.is_none_or(|acked| acked.elapsed() < QUORUM_TIMEOUT)
-    }
-
     /// Has a quorum confirm that this member leads, and waits until it has applied all that was
     /// committed by then.
-    async fn read_index(&self) -> Option<LeaderId> {
+    pub async fn read_index(&self) -> Option<LeaderId> {
         let read = self.raft.ensure_linearizable(ReadPolicy::ReadIndex);
-        let read = tokio::time::timeout(QUORUM_TIMEOUT, read).await.ok()?.ok()?;
+        let read = timeout(QUORUM_TIMEOUT, read).await.ok()?.ok()?;
         Some(LeaderId::from_raft(*read.committed_leader_id()))
     }
 
-    /// After this, the state has every change that was acknowledged before it.
+    /// After this, the state has every change that was acknowledged before it. It fails soon if
+    /// there is no leader, or if this member lags.
     pub async fn linearize(&self) -> Result<()> {
+        if self.leads() {
+            return self.confirm_lead().await;
+        }
+        let round = async { self.await_applied(self.relay.ask(&ReadIndex).await?.index).await };
+        self.follow_rounds.join(round).await
+    }
+
+    /// As [`linearize`](Self::linearize), but only on the leader.
+    pub async fn confirm_lead(&self) -> Result<()> {
         self.pipeline().reign()?;
         if self.is_sole() {
             return Ok(());
         }
-        let round =
-            async { self.read_index().await.map(drop).ok_or_else(|| self.pipeline().not_leader()) };
-        self.read_rounds.join(round).await
+        let round = async {
+            let reign = self.pipeline().reign()?;
+            let is_confirmed = self.read_index().await == Some(reign);
+            if is_confirmed { Ok(()) } else { Err(self.pipeline().not_leader()) }
+        };
+        self.lead_rounds.join(self.relay.under_one_leader(round)).await
+    }
+
+    /// Answers a follower's [`ReadIndex`].
+    pub async fn read_point(&self) -> Result<EntryId> {
+        self.confirm_lead().await?;
+        let leader = self.pipeline().reign()?;
+        Ok(EntryId { leader, index: self.applied_index() })
+    }
+
+    pub async fn await_applied(&self, index: u64) -> Result<()> {
+        if self.applied_index() >= index {
+            return Ok(());
+        }
+        let wait = self.raft.wait(Some(MAX_LAG));
+        let applied = wait.applied_index_at_least(Some(index), "").await;
+        applied.map(drop).map_err(|_| error!(Unavailable, "NameNode {} lags", self.address))
     }
 
     async fn write_checkpoints(&self) -> Infallible {
         loop {
             sleep(TICK).await;
-            let last_bytes = self.machine.checkpoints.current().map_or(0, |stored| stored.len);
+            let last = self.machine.checkpoints.current();
+            let (last_bytes, is_suspect) =
+                last.map_or((0, false), |stored| (stored.len, stored.is_suspect.load(Relaxed)));
             let limit = match self.log.room() {
                 Room::Plenty => MIN_REPLAY_BYTES.max(last_bytes / CHECKPOINT_TO_REPLAY_RATIO),
                 // A checkpoint frees segments, if it fits.
                 Room::Reserve(_) | Room::Exhausted(_) => MIN_REPLAY_BYTES / 128,
             };
-            let is_due = self.pipeline().replay_bytes() > limit;
+            let is_due = is_suspect || self.pipeline().replay_bytes() > limit;
             if is_due && let Err(cause) = self.checkpoint().await {
                 tracing::warn!("{cause}");
                 sleep(CHECKPOINT_RETRY).await;
@@ -233,19 +269,46 @@ impl Node {
         self.checkpoint_rounds.join(round).await
     }
 
+    /// The members at their present addresses, in the order of the configuration.
+    fn roll_call(&self) -> Vec<Member> {
+        let roll = self.office.roll();
+        let mut all: Vec<_> = roll.members.all.iter().map(|it| self.network.locate(it)).collect();
+        all.sort_by_cached_key(|Member { address, .. }| {
+            let position = self.configured.iter().position(|other| other == address);
+            (position.unwrap_or(usize::MAX), address.clone())
+        });
+        all
+    }
+
+    pub fn members(&self) -> Members {
+        let mut addresses: Vec<_> = self.roll_call().into_iter().map(|it| it.address).collect();
+        if self.configured.is_empty() && addresses.len() == 1 {
+            addresses.clear();
+        }
+        let entry = self.office.roll().entry.unwrap_or_default();
+        if entry < self.identity.admitted || addresses.is_empty() {
+            // It has yet to catch up, and knows only old memberships.
+            addresses.clone_from(&self.configured);
+        }
+        Members {
+            version: (self.identity.incarnation, entry.index),
+            addresses,
+            leader: self.relay.leader().map(|leader| leader.address),
+            is_leader: self.leads(),
+            term: self.log.marks().vote.map_or(0, |vote| vote.leader.term),
+        }
+    }
+
     /// Adds what the state does not know to its report.
     pub fn complete(&self, mut report: ClusterReport) -> ClusterReport {
-        let metrics = self.raft.metrics();
-        let metrics = metrics.borrow_watched();
-        let member = |(id, address): (u64, &String)| {
+        let last = self.log.last().unwrap_or_default().index;
+        let member = |Member { id, address }| {
             let is_leader = id == self.identity.member;
-            let matched = metrics.replication.as_ref().and_then(|all| *all.get(&id)?);
-            let lag = matched.zip(metrics.last_log_index);
-            let lag = lag.map(|(matched, last)| last.saturating_sub(matched.index));
-            let lag = if is_leader { Some(0) } else { lag };
-            MemberReport { id, address: address.clone(), is_leader, lag }
+            let matched = self.matched(id).filter(|_| self.office.reaches(id));
+            let lag = if is_leader { Some(0) } else { matched.map(|it| last.saturating_sub(it)) };
+            MemberReport { id, address, is_leader, is_voter: self.office.roll().has_voter(id), lag }
         };
-        report.namenodes = (1..).zip(self.network.addresses.iter()).map(member).collect();
+        report.namenodes = self.roll_call().into_iter().map(member).collect();
         report.pid = std::process::id();
         report
     }

@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use crate::checkpoint::Progress;
 use crate::disk;
 use crate::log::{Batch, Entry, MAX_ENTRY_BYTES, Payload};
+use crate::relay::no_leader;
 use crate::server::Waiter;
 use crate::state::{Applied, Call, Command, Now, Prepared, Snapshot, State};
 
@@ -45,6 +46,8 @@ pub struct Pipeline {
     progress: Progress,
     /// Set while this member leads, and has applied the entries of earlier leaders.
     reign: Option<LeaderId>,
+    /// It takes no new command, since it is about to hand over.
+    is_paused: bool,
     queued: VecDeque<Queued>,
     /// By serial.
     proposed: Vec<(u64, Callers)>,
@@ -68,6 +71,7 @@ impl Pipeline {
             leader_address: None,
             progress,
             reign: None,
+            is_paused: false,
             queued: VecDeque::new(),
             proposed: Vec::new(),
             next_serial: 0,
@@ -90,14 +94,37 @@ impl Pipeline {
         &self.progress
     }
 
+    /// Succeeds while this member leads and takes calls.
     pub fn reign(&self) -> Result<LeaderId> {
-        self.reign.ok_or_else(|| self.not_leader())
+        self.reign.filter(|_| !self.is_paused).ok_or_else(|| self.not_leader())
+    }
+
+    /// The reign, even during a pause.
+    pub fn office(&self) -> Option<LeaderId> {
+        self.reign
+    }
+
+    /// Takes no new command until [`resume`](Self::resume), and finishes those that it has.
+    pub fn pause(&mut self, reign: LeaderId) -> Result<()> {
+        if self.reign()? != reign {
+            return Err(self.not_leader());
+        }
+        self.is_paused = true;
+        Ok(())
+    }
+
+    pub fn resume(&mut self) {
+        self.is_paused = false;
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.queued.is_empty() && self.proposed.is_empty()
     }
 
     pub fn not_leader(&self) -> Error {
         let mut refusal = match &self.leader_address {
             Some(address) => error!(NotLeader, "this NameNode does not lead; {address} does"),
-            None => error!(NotLeader, "no NameNode leads now; more than half of them must run"),
+            None => no_leader(),
         };
         refusal.culprit = self.leader_address.clone().map(Culprit::Leader);
         refusal

@@ -1,19 +1,22 @@
 //! The start and the stop of a NameNode.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::thread;
 
+use futures_util::FutureExt;
 use ringfs_core::config::NameNodeConfig;
-use ringfs_core::{Error, ErrorKind, Result, ensure};
+use ringfs_core::{ErrorKind, Result, ensure};
 use ringfs_server::{net, stop_signal};
+use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::checkpoint::Checkpoints;
 use crate::folder::Folder;
 use crate::log::Log;
 use crate::node::{Node, Parts};
-use crate::server;
 use crate::state::State;
+use crate::{lobby, server};
 
 /// Runs a NameNode on this thread. Gives `Ok` on SIGTERM or SIGINT.
 pub fn run(config: NameNodeConfig) -> Result<()> {
@@ -38,24 +41,29 @@ fn serve(runtime: Runtime, config: &NameNodeConfig, stop: impl Future<Output = (
     let folder = Folder::open(config)?;
     let listener = runtime.block_on(async { net::bind(config.bind) })?;
     let address = config.advertise.clone().unwrap_or(listener.local_addr()?.to_string());
-    let addresses = if config.members.is_empty() { vec![address] } else { config.members.clone() };
-    let parts = load(config, &folder).map_err(add_cure)?;
-    let (log, checkpoints) = (parts.log.clone(), parts.checkpoints.clone());
-    let member = async {
-        let node = Node::start(parts, addresses.into()).await?;
-        tracing::info!(
-            "NameNode of cluster {} on {}",
-            node.identity.cluster,
-            listener.local_addr()?
-        );
-        tokio::spawn(server::accept(listener, node.clone()));
-        Err(node.run().await)
-    };
-    let outcome = runtime.block_on(async {
+    let mut stop = pin!(stop);
+    let parts = runtime.block_on(async {
         tokio::select! {
             biased;
-            () = stop => Ok(()),
-            failure = member => failure,
+            () = &mut stop => Ok(None),
+            parts = enter(config, &folder, (&listener, &address)) => parts.map(Some),
+        }
+    });
+    let Some(parts) = parts? else { return Ok(()) };
+    let (log, checkpoints) = (parts.log.clone(), parts.checkpoints.clone());
+    let outcome = runtime.block_on(async {
+        let node = tokio::select! {
+            biased;
+            () = &mut stop => return Ok(()),
+            node = Node::start(parts, address, config.members.clone()) => node?,
+        };
+        let (cluster, bound) = (node.identity.cluster, listener.local_addr()?);
+        tracing::info!("NameNode of cluster {cluster} on {bound}");
+        tokio::spawn(server::accept(listener, node.clone()));
+        tokio::select! {
+            biased;
+            () = stop.then(|()| node.resign()) => Ok(()),
+            failure = node.run() => Err(failure),
         }
     });
     // Every thread that touches the folder ends before its lock is released.
@@ -65,9 +73,26 @@ fn serve(runtime: Runtime, config: &NameNodeConfig, stop: impl Future<Output = (
     outcome
 }
 
+/// Loads the folder. If it is empty or damaged, first waits to be admitted as a new member.
+async fn enter(
+    config: &NameNodeConfig,
+    folder: &Folder,
+    port: (&TcpListener, &str),
+) -> Result<Parts> {
+    let damage = match folder.data_dir().exists().then(|| load(config, folder)) {
+        Some(Err(cause)) if matches!(cause.kind, ErrorKind::Corrupt | ErrorKind::NotFound) => {
+            Some(cause)
+        }
+        Some(outcome) => return outcome,
+        None => None,
+    };
+    lobby::wait(folder, config, port, damage).await?;
+    load(config, folder)
+}
+
 /// Reads the log and the checkpoint side by side.
 fn load(config: &NameNodeConfig, folder: &Folder) -> Result<Parts> {
-    let identity = folder.identity.clone();
+    let identity = folder.identity()?;
     let (log, loaded) = thread::scope(|scope| {
         let log = scope.spawn(|| Log::open(&folder.log_dir(), identity.salt));
         let loaded = Checkpoints::open(&folder.data_dir(), config);
@@ -81,12 +106,4 @@ fn load(config: &NameNodeConfig, folder: &Folder) -> Result<Parts> {
     let covered = checkpoints.current().and_then(|stored| stored.progress.last);
     ensure!(log.marks().purged <= covered, Corrupt, "{path} is missing, or older than the log");
     Ok(Parts { identity, log: Arc::new(log), checkpoints: Arc::new(checkpoints), state })
-}
-
-fn add_cure(mut failure: Error) -> Error {
-    if failure.kind == ErrorKind::Corrupt {
-        failure.message += "; starting would lose acknowledged changes, so check the disk and \
-                            restore the files";
-    }
-    failure
 }

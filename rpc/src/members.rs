@@ -18,7 +18,12 @@ messages! {
         pub version: (u64, u64),
         /// Of voters and learners. Empty for a sole NameNode that has no `members`.
         pub addresses: Vec<String>,
+        /// The member that leads and takes calls, if the one that answers has heard it lately.
         pub leader: Option<String>,
+        /// The member that answers leads.
+        pub is_leader: bool,
+        /// The term of the member that answers.
+        pub term: u64,
     }
 
     /// Hands the lead to the member at `to`, or to the one that lags least. The reply is the

@@ -13,7 +13,7 @@ calls! {
     0x0103 => Locate => Located;
     0x0104 => Summarize => Summary;
     0x0105 => Report => ClusterReport;
-    0x0106 => RenewLeases => ();
+    0x0106 => RenewLeases => Vec<Advice>;
     0x0107 => ReportCorrupt => ();
     0x0108 => Checkpoint => ();
 }
@@ -181,6 +181,8 @@ messages! {
         pub id: u64,
         pub address: String,
         pub is_leader: bool,
+        /// A new member votes once it has caught up.
+        pub is_voter: bool,
         /// The log entries that it lacks, if the leader knows.
         pub lag: Option<u64>,
     }
@@ -221,6 +223,18 @@ messages! {
     /// Keeps all the leases of a session. Any mutation does too.
     pub struct RenewLeases {
         pub session: SessionId,
+    }
+
+    /// Asks a writer to end its open block, so that its next one gets a better chain.
+    pub struct Advice {
+        pub file: InodeId,
+        pub block: BlockId,
+        /// A node of the chain is being drained, retired or taken into maintenance, and another
+        /// node can take a block.
+        pub must_leave: bool,
+        /// If the chain has fewer live nodes than the file wants: a few nodes outside it that could
+        /// take a block.
+        pub spares: Vec<NodeId>,
     }
 
     /// A reader found that a replica fails its checksum.

@@ -7,18 +7,18 @@ use std::path::{Path, PathBuf};
 
 use ringfs_core::config::{DataNodeConfig, NameNodeConfig, to_toml};
 use ringfs_core::limits::DEFAULT_PORT;
-use ringfs_core::{ClusterId, Result, ensure, error};
+use ringfs_core::{Result, ensure, error};
 use ringfs_server::folder::{At, replace};
 
 use super::port::Port;
 use super::{Node, Options, Party, process};
 use crate::failure::Context;
-use crate::node::{Config, load, parse_cluster_id, read_config};
+use crate::node::{Config, load, read_config};
 
 const PRIVATE_HTTP_PORT: u16 = 9870;
 const CONFIG_FILE: &str = "ringfs.toml";
-/// Holds the id of a new cluster until all its NameNodes have it, so that a creation that was
-/// cut short can finish, while a NameNode that lost its data is never created again.
+/// Exists until the first NameNode has run `--init`, so that a creation that was cut short can
+/// finish, while a cluster that lost its data is never created again.
 const CREATING_FILE: &str = "creating";
 
 /// Holds the cluster's folder and its ports until it is dropped.
@@ -62,7 +62,7 @@ impl Layout {
             layout.reserve_ports(node, options)?;
         }
         if is_new {
-            replace(&creating, ClusterId(fastrand::u64(..)).to_string().as_bytes())?;
+            replace(&creating, b"")?;
         }
         (1..=namenodes).try_for_each(|number| layout.configure_namenode(Node::Name(number)))?;
         if creating.exists() {
@@ -210,13 +210,9 @@ impl Layout {
     }
 
     fn create_cluster(&self, binary: &Path, creating: &Path) -> Result<()> {
-        let text = fs::read_to_string(creating).at(creating)?;
-        let cluster = parse_cluster_id(&text).at(creating)?;
-        for (&node, _) in self.ports.range(..Node::Data(0)) {
-            let config = self.config_path(node);
-            if !ringfs_control::is_initialized(&load(&config)?) {
-                process::init(binary, node, &config, cluster)?;
-            }
+        let config = self.config_path(Node::Name(1));
+        if !ringfs_control::is_initialized(&load(&config)?) {
+            process::init(binary, Node::Name(1), &config)?;
         }
         fs::remove_file(creating).and_then(|()| self.lock.sync_all()).at(creating)
     }

@@ -9,7 +9,7 @@ use std::process::{Child, ChildStderr, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
-use ringfs_core::{ClusterId, Error, Result, error};
+use ringfs_core::{Error, Result, error};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, getppid, kill_process, waitid};
 
 use super::{Node, Options};
@@ -133,10 +133,10 @@ impl Drop for Process {
     }
 }
 
-/// Makes a NameNode's folder a part of a new cluster.
-pub fn init(binary: &Path, node: Node, config: &Path, cluster: ClusterId) -> Result<()> {
+/// Lets a NameNode create a cluster.
+pub fn init(binary: &Path, node: Node, config: &Path) -> Result<()> {
     let mut command = command(binary, node, config);
-    command.args(["--init", "--cluster-id", &cluster.to_string()]);
+    command.arg("--init");
     let output = command.output().context(format_args!("cannot run {}", binary.display()))?;
     match output.status {
         status if status.success() => Ok(()),

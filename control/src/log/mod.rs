@@ -25,7 +25,7 @@ use tokio::sync::oneshot;
 
 use self::index::{Found, Index};
 pub use self::record::{
-    Batch, Entry, EntryId, MAX_ENTRY_BYTES, Marks, Members, Payload, Record, Vote,
+    Batch, Entry, EntryId, MAX_ENTRY_BYTES, Marks, Member, Members, Payload, Record, Vote,
 };
 use self::recovery::Recovered;
 use self::segment::Segments;
@@ -143,14 +143,21 @@ impl Log {
         receiver.await.map_err(|_| closed())?
     }
 
-    /// Drops the entries up to `last`, and frees their segments. Nothing else may truncate or
-    /// purge meanwhile, since a segment is freed on the strength of what memory holds.
-    pub async fn purge(&self, last: EntryId) -> Result<()> {
-        self.write(Record::Purge(last)).await?;
+    /// Drops the entries up to `last`, and frees their segments when that is durable. It does not
+    /// wait, since Raft does nothing else meanwhile. A failure shows at the next append.
+    pub fn purge(&self, last: EntryId) {
+        let (record, shared) = (Record::Purge(last), self.shared.clone());
         let mut inner = self.shared.inner.lock();
-        inner.ring.needed = inner.index.oldest_segment().unwrap_or(inner.ring.active);
-        self.shared.ring_changed.notify_all();
-        Ok(())
+        inner.index.apply(&record);
+        let needed = inner.index.oldest_segment().unwrap_or(inner.ring.active);
+        drop(inner);
+        self.append([record], move |outcome| {
+            if outcome.is_ok() {
+                let ring = &mut shared.inner.lock().ring;
+                ring.needed = ring.needed.max(needed);
+                shared.ring_changed.notify_all();
+            }
+        });
     }
 
     /// Notes what is committed. It reaches the disk with a later write.

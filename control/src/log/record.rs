@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ringfs_core::LeaderId;
 use ringfs_core::limits::{KIB, MIB};
+use ringfs_core::{LeaderId, Result, error};
 
 use crate::disk::archived;
 
@@ -37,11 +37,18 @@ archived! {
         pub commands: Vec<u8>,
     }
 
+    /// A NameNode. Its id is never used again.
+    pub struct Member {
+        pub id: u64,
+        pub address: String,
+    }
+
     #[derive(Default)]
     pub struct Members {
         /// One set, or two during a change.
         pub voters: Vec<Vec<u64>>,
-        pub all: Vec<u64>,
+        /// Voters and learners.
+        pub all: Vec<Member>,
     }
 
     pub enum Payload {
@@ -67,6 +74,32 @@ archived! {
         Purge(EntryId),
         /// The log goes on in the next segment.
         Continue,
+    }
+}
+
+impl Members {
+    pub fn voting(all: Vec<Member>) -> Self {
+        Self { voters: vec![all.iter().map(|member| member.id).collect()], all }
+    }
+
+    pub fn get(&self, id: u64) -> Option<&Member> {
+        self.all.iter().find(|member| member.id == id)
+    }
+
+    pub fn at(&self, address: &str) -> Result<&Member> {
+        self.all.iter().find(|member| member.address == address).ok_or_else(|| {
+            let all: Vec<_> = self.all.iter().map(|member| member.address.as_str()).collect();
+            error!(NotFound, "{address} is not a member; the NameNodes are {}", all.join(", "))
+        })
+    }
+
+    pub fn is_voter(&self, id: u64) -> bool {
+        self.voters.iter().any(|set| set.contains(&id))
+    }
+
+    /// Whether no other member votes.
+    pub fn is_sole(&self, id: u64) -> bool {
+        matches!(&self.voters[..], [set] if set[..] == [id])
     }
 }
 

@@ -54,7 +54,8 @@ impl Fixture {
 
     async fn purge(&mut self, log: &Log, count: usize) {
         self.marks.purged = self.entries.drain(..count).next_back().map(|entry| entry.id);
-        log.purge(self.marks.purged.unwrap()).await.unwrap();
+        log.purge(self.marks.purged.unwrap());
+        synced(log).await;
     }
 
     async fn check(&self, log: &Log) {
@@ -255,4 +256,11 @@ async fn a_log_that_cannot_grow_uses_its_reserve_and_recovers() {
     it.append(&log, 3 * MIB).await;
     drop(log);
     it.check(&it.open().unwrap()).await;
+}
+
+/// Waits until all that was appended is durable.
+async fn synced(log: &Log) {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    log.append([], move |outcome| drop(sender.send(outcome)));
+    receiver.await.unwrap().unwrap();
 }

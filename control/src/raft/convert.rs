@@ -1,5 +1,7 @@
 //! Maps openraft's types to ours, whose layout on disk and on the wire we control.
 
+use std::collections::BTreeMap;
+
 use openraft::EntryPayload;
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, VoteRequest, VoteResponse,
@@ -12,7 +14,7 @@ use ringfs_core::LeaderId;
 use super::Types;
 use super::messages::{AppendEntries, Appended, Ballot, Campaign};
 use crate::checkpoint::Progress;
-use crate::log::{Entry, EntryId, Members, Payload, Vote};
+use crate::log::{Entry, EntryId, Member, Members, Payload, Vote};
 
 /// One of our types that mirrors one of openraft's.
 pub trait Mirror {
@@ -81,12 +83,16 @@ impl Mirror for Members {
     fn from_raft(theirs: Self::Raft) -> Self {
         let sets = theirs.get_joint_config().iter();
         let voters = sets.map(|set| set.iter().copied().collect()).collect();
-        Self { voters, all: theirs.nodes().map(|(id, _)| *id).collect() }
+        let all = theirs.nodes().map(|(&id, address)| Member { id, address: address.clone() });
+        Self { voters, all: all.collect() }
     }
 
     fn into_raft(self) -> Self::Raft {
+        let mut all: BTreeMap<_, _> =
+            self.voters.iter().flatten().map(|id| (*id, String::new())).collect();
+        all.extend(self.all.into_iter().map(|member| (member.id, member.address)));
         let voters = self.voters.into_iter().map(|set| set.into_iter().collect());
-        Self::Raft::new_with_defaults(voters.collect(), self.all)
+        Self::Raft::new(voters.collect(), all).expect("every voter has an address")
     }
 }
 

@@ -80,6 +80,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
-        Ok(self.0.purge(Mirror::from_raft(last)).await?)
+        self.0.purge(Mirror::from_raft(last));
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The calling side of the traffic between NameNodes.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
@@ -9,20 +10,25 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
-use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use ringfs_client::transport::Connection;
 use ringfs_core::{ClusterId, Error, ErrorKind, Result, error};
 use ringfs_rpc::{Hello, Role, Service};
+use tokio::sync::watch;
 
 use super::convert::Mirror;
-use super::messages::{AppendEntries, CheckpointPart, Expect, InstallCheckpoint, RequestVote};
+use super::messages::{
+    AppendEntries, CheckpointPart, Expect, HandOver, InstallCheckpoint, RequestVote,
+};
 use super::{Image, Types};
 use crate::disk;
-use crate::log::Vote;
+use crate::folder::Identity;
+use crate::log::{Member, Vote};
 
 /// The messages to one follower that may await their answers.
 const PIPELINE_DEPTH: usize = 8;
@@ -32,50 +38,50 @@ type Sent<T> = Result<T, RPCError<Types>>;
 #[derive(Clone)]
 pub struct Network {
     cluster: ClusterId,
-    /// Of the members, in the order of their numbers.
-    pub addresses: Arc<[String]>,
-    /// Why the last dial of a member failed. Only a change is logged.
-    failures: Arc<Mutex<HashMap<u64, ErrorKind>>>,
+    incarnation: u64,
+    /// Where members were found, by the address that the membership has for them.
+    moves: Arc<Mutex<HashMap<(u64, String), String>>>,
+    /// Signalled when a member answers again after a silence.
+    returns: Arc<Mutex<HashMap<u64, watch::Sender<()>>>>,
 }
 
 impl Network {
-    pub fn new(cluster: ClusterId, addresses: Arc<[String]>) -> Self {
-        Self { cluster, addresses, failures: Arc::default() }
+    pub fn new(&Identity { cluster, incarnation, .. }: &Identity) -> Self {
+        Self { cluster, incarnation, moves: Arc::default(), returns: Arc::default() }
     }
 
-    pub fn address(&self, member: u64) -> Option<&String> {
-        self.addresses.get(member.checked_sub(1)? as usize)
+    pub fn moved(&self, member: &Member, to: &str) {
+        self.moves.lock().insert((member.id, member.address.clone()), to.into());
     }
 
-    pub async fn dial(&self, member: u64) -> Result<Connection> {
-        let unknown = || error!(InvalidArgument, "members has no address for it");
-        let cluster = Some(self.cluster);
+    /// A member, at the address that it has now.
+    pub fn locate(&self, member: &Member) -> Member {
+        let key = (member.id, member.address.clone());
+        Member { id: key.0, address: self.moves.lock().get(&key).cloned().unwrap_or(key.1) }
+    }
+
+    pub async fn dial(&self, member: &Member) -> Result<Connection> {
+        let (cluster, incarnation) = (Some(self.cluster), self.incarnation);
         let hello = Hello { service: Service::NameNode, cluster, role: Role::NameNode };
-        let connection =
-            Connection::connect(self.address(member).ok_or_else(unknown)?, &hello).await?;
-        connection.call(&Expect { member }).await?;
+        let connection = Connection::connect(&member.address, &hello).await?;
+        connection.call(&Expect { incarnation, member: member.id }).await?;
         Ok(connection)
     }
 
-    fn note(&self, member: u64, outcome: &Result<Connection>) {
-        let mut failures = self.failures.lock();
-        match outcome {
-            Ok(_) if failures.remove(&member).is_some() => {
-                tracing::info!("NameNode {member} can be reached again");
-            }
-            Err(cause) if failures.insert(member, cause.kind) != Some(cause.kind) => {
-                tracing::warn!("NameNode {member} cannot be reached: {cause}");
-            }
-            _ => {}
-        }
+    /// Replaces the connections that bring entries to a member. After a partition, TCP may take as
+    /// long again to resume the old ones.
+    pub fn reconnect(&self, member: u64) {
+        self.returns.lock().entry(member).or_default().send_replace(());
     }
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
-    async fn new_client(&mut self, member: u64, _node: &EmptyNode) -> Peer {
-        Peer { network: self.clone(), member, connection: None }
+    async fn new_client(&mut self, id: u64, address: &String) -> Peer {
+        let returned = self.returns.lock().entry(id).or_default().subscribe();
+        let member = Member { id, address: address.clone() };
+        Peer { network: self.clone(), member, connection: None, returned }
     }
 }
 
@@ -83,18 +89,21 @@ impl RaftNetworkFactory<Types> for Network {
 /// A call needs no timer, since the connection fails by itself if the member is silent.
 pub struct Peer {
     network: Network,
-    member: u64,
+    member: Member,
     connection: Option<Connection>,
+    returned: watch::Receiver<()>,
 }
 
 impl Peer {
     async fn connect(&mut self) -> Result<Connection> {
-        if let Some(connection) = self.connection.as_ref().filter(|it| !it.is_closed()) {
+        let is_stale = self.returned.borrow_and_update().has_changed();
+        self.connection.take_if(|connection| is_stale || connection.is_closed());
+        if let Some(connection) = &self.connection {
             return Ok(connection.clone());
         }
-        let outcome = self.network.dial(self.member).await;
-        self.network.note(self.member, &outcome);
-        Ok(self.connection.insert(outcome?).clone())
+        let member = self.network.locate(&self.member);
+        let connection = unless(self.returned.clone(), self.network.dial(&member)).await?;
+        Ok(self.connection.insert(connection).clone())
     }
 
     async fn campaign(
@@ -115,16 +124,33 @@ impl Peer {
             let bytes = disk::blocking(move || stored.read_part(offset)).await?;
             connection.call(&CheckpointPart { first: offset == 0, bytes }).await?;
         }
-        connection.call(&InstallCheckpoint { vote }).await
+        let outcome = connection.call(&InstallCheckpoint { vote }).await;
+        if outcome.as_ref().is_err_and(|cause| cause.kind == ErrorKind::Corrupt) {
+            stored.is_suspect.store(true, Relaxed);
+        }
+        outcome
+    }
+}
+
+/// Gives up on `work` when the member returns from a silence.
+async fn unless<T>(
+    mut returned: watch::Receiver<()>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::select! {
+        biased;
+        outcome = work => outcome,
+        _ = returned.changed() => Err(error!(Unavailable, "the connection is replaced")),
     }
 }
 
 /// Queues the request at once, so that requests leave in order.
 fn append(
     connection: &Connection,
+    returned: &watch::Receiver<()>,
     request: AppendEntriesRequest<Types>,
 ) -> impl Future<Output = Sent<AppendResult<Types>>> + use<> {
-    let reply = connection.call(&AppendEntries::from_raft(request));
+    let reply = unless(returned.clone(), connection.call(&AppendEntries::from_raft(request)));
     reply.map(|reply| Ok(reply.map_err(unreachable)?.into_raft()))
 }
 
@@ -140,7 +166,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: AppendEntriesRequest<Types>,
         _option: RPCOption,
     ) -> Sent<AppendResult<Types>> {
-        append(&self.connect().await.map_err(unreachable)?, request).await
+        append(&self.connect().await.map_err(unreachable)?, &self.returned, request).await
     }
 
     fn stream_append<'s, S>(
@@ -153,7 +179,8 @@ impl RaftNetworkV2<Types> for Peer {
     {
         Box::pin(async move {
             let connection = self.connect().await.map_err(unreachable)?;
-            let replies = requests.map(move |request| append(&connection, request));
+            let returned = self.returned.clone();
+            let replies = requests.map(move |request| append(&connection, &returned, request));
             Ok(replies.buffered(PIPELINE_DEPTH).boxed())
         })
     }
@@ -172,6 +199,18 @@ impl RaftNetworkV2<Types> for Peer {
         _option: RPCOption,
     ) -> Sent<VoteResponse<Types>> {
         self.campaign(request, true).await
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _option: RPCOption,
+    ) -> Sent<TransferLeaderResponse<Types>> {
+        let from = Mirror::from_raft(*request.from_leader());
+        let last = Mirror::from_raft(request.last_log_id().copied());
+        let call = HandOver { from, to: *request.to_node_id(), last };
+        self.connect().await.map_err(unreachable)?.call(&call).await.map_err(unreachable)?;
+        Ok(Ok(()))
     }
 
     async fn full_snapshot(

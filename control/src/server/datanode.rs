@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ringfs_core::{NodeId, Result, codec};
-use ringfs_rpc::node::{BlockReport, Heartbeat, Register};
+use ringfs_rpc::members::ListMembers;
+use ringfs_rpc::node::{BlockReport, DamageReport, Heartbeat, Register};
 use ringfs_rpc::{Call, Header};
 
 use super::{Link, Session, unknown_call};
@@ -17,6 +18,10 @@ pub struct DataNode {
 
 impl Session for DataNode {
     async fn handle(&mut self, header: &Header, body: &[u8]) -> Result<()> {
+        if header.opcode == ListMembers::OPCODE {
+            self.link.reply::<ListMembers>(header.id, Ok(self.node.members()));
+            return Ok(());
+        }
         let mut pipeline = self.node.pipeline();
         let (now, state) = (pipeline.now(), &mut pipeline.state);
         match header.opcode {
@@ -31,6 +36,10 @@ impl Session for DataNode {
             BlockReport::OPCODE => {
                 let outcome = state.block_report(self.id, &codec::decode(body)?, now);
                 self.link.reply::<BlockReport>(header.id, outcome);
+            }
+            DamageReport::OPCODE => {
+                let outcome = state.damage_report(self.id, &codec::decode(body)?, now);
+                self.link.reply::<DamageReport>(header.id, outcome);
             }
             _ => self.link.fail(header, &unknown_call(header)),
         }

@@ -15,19 +15,20 @@ pub struct Gate {
     now: Now,
     room: Option<Room>,
     linearized: Option<Result<()>>,
+    confirmed: Option<Result<()>>,
     caller: Option<Arc<Caller>>,
 }
 
 impl Gate {
     pub fn new(node: Arc<Node>) -> Self {
         let now = node.pipeline().now();
-        Self { node, now, room: None, linearized: None, caller: None }
+        Self { node, now, room: None, linearized: None, confirmed: None, caller: None }
     }
 
     /// More bytes were read from the socket.
     pub fn received(&mut self) {
         self.now = self.node.pipeline().now();
-        (self.room, self.linearized, self.caller) = (None, None, None);
+        (self.room, self.linearized, self.confirmed, self.caller) = Default::default();
     }
 
     pub fn now(&self) -> Now {
@@ -41,13 +42,26 @@ impl Gate {
         }
     }
 
-    /// Lets a query read the state. One round with the followers covers every call that had arrived
-    /// when it began.
+    /// Lets a query read the state, on any member. One round with the others covers every call that
+    /// had arrived when it began.
     pub async fn linearize(&mut self) -> Result<()> {
         match &self.linearized {
             Some(outcome) => outcome.clone(),
             None => self.linearized.insert(self.node.linearize().await).clone(),
         }
+    }
+
+    /// As [`linearize`](Self::linearize), but only on the leader.
+    pub async fn confirm_lead(&mut self) -> Result<()> {
+        self.node.pipeline().reign()?;
+        if let Some(outcome) = &self.confirmed {
+            return outcome.clone();
+        }
+        let outcome = self.confirmed.insert(self.node.confirm_lead().await).clone();
+        if outcome.is_ok() {
+            self.linearized = Some(Ok(()));
+        }
+        outcome
     }
 
     /// Hands a mutation to the pipeline, if the log has room for it.

@@ -6,18 +6,21 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ringfs_core::limits::{KIB, MIB};
-use ringfs_core::{Error, Result};
-use ringfs_rpc::{Call, Header, Outbox};
+use ringfs_core::{Error, ErrorKind, Result};
+use ringfs_rpc::{Call, HEADER_BYTES, Header, Kind, Outbox};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 
 use super::hadoop::Pending;
+use super::user::Forwarded;
 use crate::state::Reply;
 
 /// A connection is not read while it is at one of these limits.
 const MAX_UNSENT_BYTES: usize = 256 * KIB;
 const MAX_WAITING_CALLS: usize = 4096;
 const MAX_WAITING_BYTES: usize = 4 * MIB;
+/// What a relayed call counts against these, on account of its answer.
+const ANSWER_WEIGHT_BYTES: usize = 16 * KIB;
 
 /// The NameNode sends no bulk bytes.
 type Answers = Outbox<[u8; 0]>;
@@ -27,6 +30,9 @@ pub struct Link {
     inner: Mutex<Inner>,
     queued: Notify,
     sent: Notify,
+    closed: SetOnce<()>,
+    /// Of a link that stands for one forwarded call: the member's link, and its request's id.
+    outer: Option<(Held, u32)>,
 }
 
 #[derive(Default)]
@@ -38,8 +44,23 @@ struct Inner {
 
 impl Link {
     pub fn new(host: IpAddr) -> Self {
-        let (inner, queued, sent) = Default::default();
-        Self { host, inner, queued, sent }
+        let (inner, queued, sent, closed, outer) = Default::default();
+        Self { host, inner, queued, sent, closed, outer }
+    }
+
+    /// A link for one call of a client at `host`, whose answer is the reply to the [`Forwarded`]
+    /// request `frame` on this link.
+    pub fn nested(self: &Arc<Self>, host: IpAddr, frame: u32, bytes: usize) -> Arc<Self> {
+        Arc::new(Self { outer: Some((self.hold(bytes), frame)), ..Self::new(host) })
+    }
+
+    pub fn is_nested(&self) -> bool {
+        self.outer.is_some()
+    }
+
+    /// The caller has gone.
+    pub fn close(&self) {
+        let _ = self.closed.set(());
     }
 
     pub fn host(&self) -> IpAddr {
@@ -54,7 +75,7 @@ impl Link {
         self.queue(|inner| inner.outbox.fail(header.opcode, header.id, refusal));
     }
 
-    /// Queues bytes of Hadoop's protocol.
+    /// Queues whole frames of either protocol.
     pub fn send_raw(&self, append: impl FnOnce(&mut Vec<u8>)) {
         self.queue(|inner| inner.outbox.push_raw(append));
     }
@@ -65,6 +86,46 @@ impl Link {
             self.queued.notify_one();
         }
         add(&mut inner);
+        if let Some((outer, frame)) = &self.outer {
+            let answer = std::mem::take(&mut inner.outbox);
+            let answer = answer.gather(&mut [IoSlice::new(&[])])[0].to_vec();
+            outer.link.reply::<Forwarded>(*frame, unless_misdirected(answer));
+        }
+    }
+
+    /// Answers a call when `work` is done, while the connection goes on.
+    pub fn later<C: Call>(
+        self: &Arc<Self>,
+        header: &Header,
+        work: impl Future<Output = Result<C::Reply>> + Send + 'static,
+    ) {
+        let (held, id) = (self.hold(header.body_len), header.id);
+        tokio::spawn(async move {
+            let outcome = work.await;
+            held.link.reply::<C>(id, outcome);
+        });
+    }
+
+    /// Sends the frame that `delivery` brings from the leader. If the caller goes first, the call
+    /// is dropped: it may have been made again elsewhere.
+    pub fn relay(
+        self: &Arc<Self>,
+        bytes: usize,
+        delivery: impl Future<Output = Result<Vec<u8>>> + Send + 'static,
+        fail: impl FnOnce(&Self, Error) + Send + 'static,
+    ) {
+        let held = self.hold(bytes + ANSWER_WEIGHT_BYTES);
+        tokio::spawn(async move {
+            let link = held.link();
+            tokio::select! {
+                biased;
+                _ = link.closed.wait() => {}
+                outcome = delivery => match outcome {
+                    Ok(frame) => link.send_raw(|out| out.extend(frame)),
+                    Err(cause) => fail(link, cause),
+                },
+            }
+        });
     }
 
     /// Counts a call that will be answered later.
@@ -120,6 +181,15 @@ impl Link {
             self.sent.notify_waiters();
         }
         Ok(())
+    }
+}
+
+/// Takes a `NotLeader` out of a client's frame, so that the member that forwards tries again.
+fn unless_misdirected(frame: Vec<u8>) -> Result<Vec<u8>> {
+    let failure = Header::parse(&frame)?.filter(|header| header.kind == Kind::Failure);
+    match failure.and_then(|header| header.outcome::<()>(&frame[HEADER_BYTES..]).err()) {
+        Some(cause) if cause.kind == ErrorKind::NotLeader => Err(cause),
+        _ => Ok(frame),
     }
 }
 

@@ -2,24 +2,33 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use openraft::raft::TransferLeaderRequest;
 use openraft::type_config::alias::SnapshotOf;
 use ringfs_core::{Result, codec, ensure, error};
 use ringfs_rpc::{Call, Header};
 
 use super::hadoop::{Adapter, Forward};
+use super::user::{Forwarded, User};
 use super::{Link, Session, unknown_call};
 use crate::checkpoint::Draft;
 use crate::disk;
+use crate::folder::Identity;
 use crate::log::{MAX_ENTRY_BYTES, Room, Vote};
 use crate::node::{Node, stopped};
 use crate::raft::convert::Mirror;
 use crate::raft::messages::{
-    AppendEntries, Appended, Ballot, CheckpointPart, Expect, InstallCheckpoint, RequestVote,
+    AppendEntries, Appended, CheckpointPart, Enquire, Expect, Govern, HandOver, InstallCheckpoint,
+    Pulse, ReadIndex, RequestVote, Standing,
 };
 use crate::raft::{Image, Types};
 
+static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
+
 pub struct Member {
+    /// Tells this connection from all others.
+    serial: u64,
     node: Arc<Node>,
     link: Arc<Link>,
     /// The caller has shown that it meant this member.
@@ -28,22 +37,28 @@ pub struct Member {
     draft: Option<Draft>,
     /// Takes the calls that the caller relays for Hadoop's clients.
     hadoop: Adapter,
+    /// And those for native clients.
+    native: User,
 }
 
 impl Member {
     pub fn new(node: Arc<Node>, link: Arc<Link>) -> Self {
         let hadoop = Adapter::new(node.clone(), link.clone());
-        Self { node, link, expected: false, draft: None, hadoop }
+        let native = User::new(node.clone(), link.clone(), String::new());
+        let serial = CONNECTIONS.fetch_add(1, Relaxed);
+        Self { serial, node, link, expected: false, draft: None, hadoop, native }
     }
 
-    fn expect(&mut self, Expect { member }: Expect) -> Result<()> {
-        let own = self.node.identity.member;
-        self.expected = member == own;
+    fn expect(&mut self, Expect { incarnation, member }: Expect) -> Result<()> {
+        let own = &self.node.identity;
         ensure!(
-            self.expected,
+            incarnation == own.incarnation,
             WrongPeer,
-            "this is NameNode {own}, not {member}; give all NameNodes the same members, in order"
+            "the cluster was restored from a backup, and only one of these two NameNodes is from \
+             after that; empty the folder of the other"
         );
+        ensure!(member == own.member, WrongPeer, "another member has this address now");
+        self.expected = true;
         Ok(())
     }
 
@@ -72,10 +87,10 @@ impl Member {
             .map_err(stopped)
     }
 
-    async fn vote(&self, RequestVote { campaign, pre_vote }: RequestVote) -> Result<Ballot> {
-        let (raft, request) = (&self.node.raft, campaign.into_raft());
-        let ballot = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
-        ballot.map(Mirror::from_raft).map_err(stopped)
+    async fn hand_over(&self, HandOver { from, to, last }: HandOver) -> Result<()> {
+        let request = TransferLeaderRequest::new(from.into_raft(), to, last.into_raft());
+        let outcome = self.node.raft.handle_transfer_leader(request).await.map_err(stopped)?;
+        outcome.map_err(|cause| error!(Refused, "{cause}"))
     }
 
     async fn store(&mut self, part: CheckpointPart) -> Result<()> {
@@ -106,21 +121,29 @@ fn begun(draft: Option<Draft>) -> Result<Draft> {
     draft.ok_or_else(|| error!(Protocol, "the first part of the checkpoint is missing"))
 }
 
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.node.office.closed(self.serial);
+    }
+}
+
 impl Session for Member {
     fn received(&mut self) {
         self.hadoop.received();
+        self.native.received();
     }
 
     async fn handle(&mut self, header: &Header, body: &[u8]) -> Result<()> {
-        let (id, link) = (header.id, self.link.clone());
-        ensure!(self.expected || header.opcode == Expect::OPCODE, Protocol, "no member was named");
+        let (id, link, node) = (header.id, self.link.clone(), self.node.clone());
+        let is_opening = matches!(header.opcode, Expect::OPCODE | Enquire::OPCODE);
+        ensure!(self.expected || is_opening, Protocol, "no member was named");
         match header.opcode {
             Expect::OPCODE => link.reply::<Expect>(id, self.expect(codec::decode(body)?)),
             AppendEntries::OPCODE => {
                 link.reply::<AppendEntries>(id, self.append(codec::decode(body)?).await);
             }
             RequestVote::OPCODE => {
-                link.reply::<RequestVote>(id, self.vote(codec::decode(body)?).await);
+                link.reply::<RequestVote>(id, node.vote(codec::decode(body)?).await);
             }
             CheckpointPart::OPCODE => {
                 link.reply::<CheckpointPart>(id, self.store(codec::decode(body)?).await);
@@ -128,6 +151,24 @@ impl Session for Member {
             InstallCheckpoint::OPCODE => {
                 link.reply::<InstallCheckpoint>(id, self.install(codec::decode(body)?).await);
             }
+            Enquire::OPCODE => {
+                let Identity { cluster, incarnation, member, .. } = node.identity;
+                link.reply::<Enquire>(id, Ok(Standing::Member { cluster, incarnation, member }));
+            }
+            Pulse::OPCODE => {
+                link.reply::<Pulse>(id, Ok(node.feel(self.serial, &codec::decode(body)?)));
+            }
+            HandOver::OPCODE => {
+                link.reply::<HandOver>(id, self.hand_over(codec::decode(body)?).await);
+            }
+            ReadIndex::OPCODE => {
+                link.later::<ReadIndex>(header, async move { node.read_point().await });
+            }
+            Govern::OPCODE => {
+                let call = codec::decode(body)?;
+                link.later::<Govern>(header, async move { node.govern(call).await });
+            }
+            Forwarded::OPCODE => self.native.relayed(id, codec::decode(body)?).await,
             Forward::OPCODE => self.hadoop.relayed(header, body).await?,
             _ => link.fail(header, &unknown_call(header)),
         }

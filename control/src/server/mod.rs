@@ -3,6 +3,7 @@
 //! A connection is one task. It handles every frame of a socket read before it writes, so the
 //! answers leave together.
 
+mod admin;
 mod datanode;
 mod gate;
 pub mod hadoop;
@@ -28,6 +29,8 @@ use tokio::time::timeout;
 use self::gate::Gate;
 use self::link::Link;
 pub use self::link::Waiter;
+#[cfg(test)]
+pub use self::user::Forwarded;
 use crate::node::Node;
 
 /// After a read of this size, answers are sent and other connections get their turn.
@@ -36,7 +39,7 @@ const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn accept(listener: TcpListener, node: Arc<Node>) -> Infallible {
     // A sole member is about to lead, so its first callers wait in the backlog and need no retry.
-    while node.is_sole() && node.pipeline().reign().is_err() {
+    while node.is_sole() && !node.leads() {
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
     net::accept(listener, |socket, peer, slot| serve(socket, peer, node.clone(), slot)).await
@@ -78,6 +81,7 @@ async fn serve(
         outcome = receive => outcome,
         outcome = link.send(output.as_ref()) => outcome,
     };
+    link.close();
     // The last answer may tell the caller why it is turned away.
     let _ = timeout(FAREWELL_TIMEOUT, link.flush(output.as_ref())).await;
     outcome

@@ -56,10 +56,8 @@ impl Cluster {
 
     pub fn create(members: usize) -> Self {
         let mut cluster = Self::plan(members);
-        for member in 0..members {
-            ringfs_control::init(&cluster.configs[member], CLUSTER).unwrap();
-            cluster.start(member);
-        }
+        ringfs_control::init(&cluster.configs[0], CLUSTER).unwrap();
+        (0..members).for_each(|member| cluster.start(member));
         cluster
     }
 

@@ -1,14 +1,13 @@
 //! Three NameNodes.
 
-use std::time::Duration;
-
 use ringfs_client::Client;
-use ringfs_core::{Culprit, ErrorKind, NodeId, SessionId};
+use ringfs_core::{ErrorKind, NodeId, SessionId};
 use ringfs_rpc::Role;
-use ringfs_rpc::name::{Mkdir, Once, Stat, Ticket};
+use ringfs_rpc::members::ListMembers;
+use ringfs_rpc::name::{Mkdir, Once, Report, Stat, Ticket};
 use ringfs_rpc::node::{Heartbeat, Register};
 
-use crate::harness::{CLUSTER, Cluster, children, eventually, fill, user};
+use crate::harness::{Cluster, children, eventually, fill, user};
 
 pub async fn leader(client: &Client) -> usize {
     client.report().await.unwrap().namenodes.iter().position(|member| member.is_leader).unwrap()
@@ -25,20 +24,30 @@ fn mkdir(path: &str) -> Once<Mkdir> {
 }
 
 #[tokio::test]
-async fn a_follower_names_the_leader_and_serves_datanodes() {
+async fn a_follower_names_the_leader_and_takes_every_call() {
     let cluster = Cluster::create(3);
     let client = cluster.client().await;
-    let (follower, refused) = eventually(async || {
-        let leader = leader(&client).await;
-        let follower = cluster.dial((leader + 1) % 3, user()).await;
-        let refused = follower.call(&Stat { path: "/".into() }).await.err()?;
-        let hint = Some(Culprit::Leader(cluster.address(leader)));
-        (refused.culprit == hint).then_some(((leader + 1) % 3, refused))
-    })
-    .await;
-    assert_eq!(refused.kind, ErrorKind::NotLeader);
-    let refused = cluster.dial(follower, user()).await.call(&mkdir("/a")).await.unwrap_err();
-    assert_eq!(refused.kind, ErrorKind::NotLeader);
+    let leader = leader(&client).await;
+    let follower = (leader + 1) % 3;
+    let connection = cluster.dial(follower, user()).await;
+    let named = async || connection.call(&ListMembers).await.ok().filter(|it| it.leader.is_some());
+    let members = eventually(named).await;
+    assert_eq!(members.addresses, cluster.configs[0].members);
+    assert_eq!((members.leader, members.is_leader), (Some(cluster.address(leader)), false));
+
+    // The second is a repetition, which gets the first answer.
+    connection.call(&mkdir("/a")).await.unwrap();
+    connection.call(&mkdir("/a")).await.unwrap();
+    assert_eq!(connection.call(&Report).await.unwrap().totals.directories, 2);
+    let guest = cluster.dial(follower, Role::User("guest".into())).await;
+    let ticket = Ticket { session: SessionId(2), sequence: 0, settled: 0 };
+    let refused = guest.call(&Once { ticket, ..mkdir("/b") }).await.unwrap_err();
+    assert_eq!(refused.kind, ErrorKind::PermissionDenied);
+    for number in 0..200 {
+        let path = format!("/a/{number}");
+        client.mkdir(&path).await.unwrap();
+        connection.call(&Stat { path }).await.unwrap();
+    }
 
     let datanode = cluster.dial(follower, Role::DataNode(NodeId(7))).await;
     let status = Heartbeat { devices: Vec::new(), load: 0 };
@@ -78,6 +87,7 @@ async fn a_leader_without_a_quorum_neither_reads_nor_writes() {
     let client = cluster.client().await;
     let old = leader(&client).await;
     let connection = cluster.dial(old, user()).await;
+    caught_up(&client, (old + 1) % 3).await;
     cluster.stop((old + 1) % 3);
     cluster.stop((old + 2) % 3);
     let (write, read) =
@@ -128,15 +138,33 @@ async fn a_member_behind_the_log_catches_up_from_a_checkpoint() {
 }
 
 #[tokio::test]
-async fn one_member_under_two_addresses_is_not_a_quorum() {
-    let mut cluster = Cluster::plan(3);
-    // Member 3's address is another spelling of member 1's own.
-    cluster.configs[0].members[2] = format!("127.0.0.1:0{}", cluster.configs[0].bind.port());
-    ringfs_control::init(&cluster.configs[0], CLUSTER).unwrap();
-    cluster.start(0);
-    let connection = cluster.dial(0, user()).await;
-    for _ in 0..20 {
-        assert_eq!(connection.call(&mkdir("/a")).await.unwrap_err().kind, ErrorKind::NotLeader);
-        tokio::time::sleep(Duration::from_millis(10)).await;
+async fn members_find_each_other_at_new_addresses() {
+    let mut old = Cluster::create(3);
+    let client = old.client().await;
+    fill(&client, "/kept", 10).await;
+    for member in 0..3 {
+        caught_up(&client, member).await;
     }
+    (0..3).for_each(|member| old.stop(member));
+    let mut new = Cluster::plan(3);
+    for member in 0..3 {
+        new.configs[member].dir = old.configs[member].dir.clone();
+        new.start(member);
+    }
+    let client = new.client().await;
+    assert_eq!(children(&client, "/kept").await, 10);
+    let has_moved = async || {
+        let members = client.report().await.unwrap().namenodes.into_iter();
+        let reached = members.filter(|member| member.lag.is_some()).map(|member| member.address);
+        reached.eq(new.configs[0].members.clone()).then_some(())
+    };
+    eventually(has_moved).await;
+}
+
+#[tokio::test]
+async fn a_member_cannot_be_added_again_under_another_address() {
+    let cluster = Cluster::create(1);
+    let alias = format!("127.0.0.1:0{}", cluster.configs[0].bind.port());
+    let refused = cluster.client().await.add_member(&alias).await.unwrap_err();
+    assert!(refused.message.contains("holds a NameNode of cluster"), "{refused}");
 }

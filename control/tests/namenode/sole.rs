@@ -30,9 +30,7 @@ async fn a_wrong_list_of_members_is_refused() {
     };
     assert!(init(&with(&[1, 2]), CLUSTER).unwrap_err().message.contains("lacks this NameNode"));
     assert!(init(&with(&[0, 1, 1]), CLUSTER).unwrap_err().message.contains("twice"));
-    init(&config, CLUSTER).unwrap();
-    assert!(refusal(&with(&[1, 0, 2])).contains("NameNode 1 of 3"));
-    assert!(refusal(&with(&[])).contains("makes it 1 of 1"));
+    assert!(refusal(&with(&[1, 2])).contains("lacks this NameNode"));
 }
 
 #[tokio::test]

@@ -1,12 +1,16 @@
 //! Tests of whole clusters of real processes. They share one binary, which is linked once.
 
+mod admin;
 mod client;
 mod client_faults;
+mod client_namenodes;
+mod client_writers;
 mod commands;
 mod copies;
 mod datanodes;
 mod faults;
 mod harness;
+mod members;
 mod permissions;
 mod restarts;
 mod transfer;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Cluster, Node, Setup, eventually, fails, is_full_run, random_bytes, run};
+use crate::harness::{Cluster, Node, Setup, eventually, fails, is_full_run, random_bytes};
 use crate::tree;
 
 /// Fetches `/tree`, and compares it with the local `tree`.
@@ -146,6 +146,6 @@ fn only_init_creates_a_cluster_and_only_once() {
 
     fs::write(cluster.path("new.toml"), "dir = 'new'\nbind = '127.0.0.1:0'").unwrap();
     assert!(cluster.fails(&["namenode", "--config", "new.toml"]).contains("--init"));
-    let init = ["namenode", "--config", "new.toml", "--init", "--cluster-id", "00000000000000ab"];
-    assert_eq!(run(&mut cluster.command(&init), b"").stdout, b"created cluster 00000000000000ab\n");
+    let said = cluster.ok(&["namenode", "--config", "new.toml", "--init"]);
+    assert!(said.starts_with("created cluster "), "{said}");
 }

@@ -142,7 +142,8 @@ fn queries(samples: &mut Samples) {
 }
 
 fn report(samples: &mut Samples) {
-    let member = MemberReport { id: 1, address: "n:1".into(), is_leader: true, lag: Some(2) };
+    let address = "n:1".into();
+    let member = MemberReport { id: 1, address, is_leader: true, is_voter: true, lag: Some(2) };
     let node = NodeReport {
         id: NODE,
         address: "d:1".into(),

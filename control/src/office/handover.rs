@@ -1,0 +1,94 @@
+//! A planned change of leader. Calls under way are finished, and new ones wait for the successor.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringfs_core::{Result, ensure, error};
+use tokio::time::{sleep, timeout};
+
+use crate::log::Member;
+use crate::node::{Node, stopped};
+use crate::raft::messages::{Govern, ReadIndex};
+use crate::relay::Patience;
+
+/// For each of the steps: the successor catches up, calls drain, and the successor is elected.
+const STEP_TIMEOUT: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(1);
+/// Lets the calls that were held during a handover be answered.
+const LAST_ANSWERS: Duration = Duration::from_millis(50);
+
+impl Node {
+    /// Has the leader, whichever member that is, hand over to the member at `to`, or to the one that
+    /// lags least. Gives the address of the new leader, once it serves.
+    pub async fn hand_over(self: &Arc<Self>, to: Option<&str>) -> Result<String> {
+        let from = self.relay.deliver(&ReadIndex, Patience::NATIVE).await?.leader.member;
+        let call = Govern::HandOver { from, to: to.map(Into::into) };
+        self.relay.deliver(&call, Patience::NATIVE).await
+    }
+
+    /// Hands over before a stop, if this member leads and another can.
+    pub async fn resign(&self) {
+        if self.leads() && !self.is_sole() {
+            match self.transfer(None).await {
+                Ok(_) => sleep(LAST_ANSWERS).await,
+                Err(cause) => tracing::info!("stopping without a handover: {cause}"),
+            }
+        }
+    }
+
+    pub(super) async fn transfer(&self, to: Option<&str>) -> Result<String> {
+        let reign = self.pipeline().reign()?;
+        let Member { id, address } = self.successor(to)?;
+        if id == self.identity.member {
+            return Ok(address);
+        }
+        let last = || self.log.last().map(|last| last.index);
+        let lags = || error!(Refused, "{address} lags too far behind to lead; try again later");
+        let goal = last();
+        if !self.until(id, || self.matched(id) >= goal).await {
+            return Err(lags());
+        }
+        self.pipeline().pause(reign)?;
+        self.office.alert.notify_one();
+        let is_drained = || self.pipeline().is_drained() && self.matched(id) >= last();
+        let is_ready = self.until(id, is_drained).await;
+        self.pipeline().resume();
+        self.office.alert.notify_one();
+        if !is_ready {
+            return Err(lags());
+        }
+        tracing::info!("this NameNode hands the lead to {address}");
+        *self.office.abdicated.lock() = Some(reign);
+        self.office.beacon.send_modify(|beacon| beacon.pulse.leads = None);
+        self.pipeline().follow();
+        self.raft.trigger().transfer_leader(id).await.map_err(stopped)?;
+        let other = || self.relay.leader().filter(|leader| leader.id != self.identity.member);
+        self.until(id, || other().is_some()).await;
+        other().map(|leader| leader.address).ok_or_else(|| self.pipeline().not_leader())
+    }
+
+    /// Gives whether `condition` came true in time, while `successor` could be reached.
+    async fn until(&self, successor: u64, condition: impl Fn() -> bool) -> bool {
+        let wait = async {
+            while !condition() && self.office.reaches(successor) {
+                sleep(POLL).await;
+            }
+        };
+        timeout(STEP_TIMEOUT, wait).await.is_ok() && self.office.reaches(successor)
+    }
+
+    fn successor(&self, to: Option<&str>) -> Result<Member> {
+        let members = &self.office.roll().members;
+        let Some(address) = to else {
+            let fit = members.all.iter().filter(|Member { id, .. }| {
+                *id != self.identity.member && members.is_voter(*id) && self.office.reaches(*id)
+            });
+            let none = || error!(Refused, "no other NameNode that votes can be reached");
+            return fit.max_by_key(|member| self.matched(member.id)).cloned().ok_or_else(none);
+        };
+        let member = members.at(address)?;
+        ensure!(members.is_voter(member.id), Refused, "{address} has yet to catch up");
+        ensure!(self.office.reaches(member.id), Refused, "{address} cannot be reached");
+        Ok(member.clone())
+    }
+}
