@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use ringfs_cli::cluster::{self, LocalCluster, Node};
+use ringfs_cli::cluster::{self, LocalCluster, Network, Node};
 use ringfs_client::{Client, ClusterReport};
 use ringfs_core::{Error, Result, ensure};
 
@@ -34,10 +34,15 @@ pub struct Bench<'a> {
 }
 
 impl<'a> Bench<'a> {
-    pub fn start(options: &'a Options, waiter: &'a Waiter, sink: Sink<'a>) -> Result<Self> {
+    pub fn start(
+        options: &'a Options,
+        network: Option<Network>,
+        waiter: &'a Waiter,
+        sink: Sink<'a>,
+    ) -> Result<Self> {
         let (url, own) = match &options.url {
             Some(url) => (url.clone(), None),
-            None => start_cluster(options).map(|own| (own.0.url(), Some(own)))?,
+            None => start_cluster(options, network).map(|own| (own.0.url(), Some(own)))?,
         };
         let run = fastrand::u32(..);
         let generator = waiter.wait(Generator::start(options.threads, &url, &Files::root(run)))?;
@@ -94,6 +99,22 @@ impl<'a> Bench<'a> {
         plan: Plan,
         work: impl Fn(Stream) -> W,
     ) -> Result<()> {
+        let row = self.row(name, unit, plan, work)?;
+        self.emit(row)
+    }
+
+    pub fn emit(&mut self, row: Row) -> Result<()> {
+        (self.sink)(row)
+    }
+
+    /// Measures a load, and keeps the result to the caller.
+    pub fn row<W: Work>(
+        &self,
+        name: &str,
+        unit: &'static str,
+        plan: Plan,
+        work: impl Fn(Stream) -> W,
+    ) -> Result<Row> {
         let servers = self.server_pids()?;
         let checkpoints = Cell::new(0);
         let (meter, start) = (Meter::start(std::process::id(), servers), Instant::now());
@@ -105,7 +126,7 @@ impl<'a> Bench<'a> {
         });
         let tally = tally.map_err(|error| error.context(name))?;
         let row = meter.row(name, unit, plan.streams, start.elapsed(), &tally);
-        (self.sink)(Row { checkpoints: self.checkpointing.then_some(checkpoints.get()), ..row })
+        Ok(Row { checkpoints: self.checkpointing.then_some(checkpoints.get()), ..row })
     }
 
     /// Empties the DataNodes' memory by restarting them, if they are this run's own.
@@ -174,12 +195,16 @@ impl Drop for Bench<'_> {
     }
 }
 
-pub fn start_cluster(options: &Options) -> Result<(LocalCluster, Scratch)> {
+pub fn start_cluster(
+    options: &Options,
+    network: Option<Network>,
+) -> Result<(LocalCluster, Scratch)> {
     let scratch = Scratch::new(&options.dir)?;
     let cluster = LocalCluster::start(&cluster::Options {
         namenodes: Some(options.namenodes),
         datanodes: Some(options.datanodes()),
         shards: options.shards,
+        network,
         ..cluster::Options::new(scratch.ringfs()?, scratch.cluster_dir())
     })?;
     Ok((cluster, scratch))

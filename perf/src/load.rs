@@ -106,14 +106,14 @@ pub async fn each<S: Step>(mut stream: Stream, step: impl Fn(Client, u64) -> S) 
 
 /// A thread with its own runtime and client. The runtime runs its tasks in order, so the calls of
 /// all streams that are ready leave in one socket write.
-struct Worker {
-    runtime: Handle,
-    client: Client,
+pub struct Worker {
+    pub runtime: Handle,
+    pub client: Client,
     _ends_thread: oneshot::Sender<()>,
 }
 
 impl Worker {
-    async fn start(url: String, root: String) -> Result<Self> {
+    pub async fn start(url: String, root: String) -> Result<Self> {
         let (started, handle) = oneshot::channel();
         let (ends_thread, ended) = oneshot::channel();
         std::thread::Builder::new().name("load".into()).spawn(|| match waiter::runtime() {

@@ -3,6 +3,7 @@
 mod bench;
 mod compare;
 mod data;
+mod java;
 mod load;
 mod machine;
 mod meter;

@@ -52,6 +52,9 @@ impl Rounds {
 
 /// Each row as it was in the round of its median rate, with the median of the rounds' own ratios.
 pub fn medians(rounds: &[Vec<Row>]) -> Vec<Row> {
+    if let [only] = rounds {
+        return only.clone();
+    }
     let summary = |position: usize| {
         let rows = || rounds.iter().map(move |round| &round[position]);
         Row {

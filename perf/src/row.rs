@@ -29,7 +29,7 @@ pub struct Row {
     /// The rate as a fraction of fio's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub of_fio: Option<Figure>,
-    /// The rate in each round of a suite.
+    /// The rate in each round of a suite, or in each trial.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rounds: Vec<Figure>,
 }
@@ -127,7 +127,11 @@ fn cells(row: &Row) -> [String; 11] {
         per_gb.or(cost.server_cpu_us_per_op.map(|each| each.text() + " us/op"))
     });
     let remark = (row.of_fio.map(|ratio| format!("{:.0}% of fio", 100.0 * ratio.0)))
-        .or(row.checkpoints.map(|count| format!("{count} checkpoints")));
+        .or(row.checkpoints.map(|count| format!("{count} checkpoints")))
+        .or_else(|| {
+            let most = row.rounds.iter().map(|it| it.0).reduce(f64::max);
+            most.filter(|_| row.unit == "ms").map(|most| format!("at most {}", Figure(most).text()))
+        });
     [
         row.row.clone(),
         row.rate.text(),

@@ -79,6 +79,15 @@ fn scale_measures_memory_and_restarts() {
 }
 
 #[test]
+fn repair_gives_its_rows() {
+    let names = "repair repair-small randread-alone randread-in-repair randread-p99-growth \
+                 repair-beside-randread hsync-alone hsync-in-repair hsync-p99-growth \
+                 repair-beside-hsync";
+    let rows = Sandbox::new().rows("repair", names);
+    assert!(rows[..5].iter().all(|row| row["rate"].as_f64() > Some(0.0)), "{rows:?}");
+}
+
+#[test]
 fn a_suite_stores_what_it_prints() {
     let sandbox = Sandbox::new();
     let line = "suite startup --rounds 2 --no-fio --out ../results";

@@ -9,8 +9,8 @@ use futures_util::future::select_all;
 use ringfs_core::{Result, error};
 use rustix::fs::Advice;
 
-use super::java::{Java, Jvm, Settings};
 use super::side::Servers;
+use crate::java::{Java, Jvm, Settings};
 use crate::options::Options;
 use crate::process::kib_field;
 use crate::scratch::Scratch;

@@ -2,7 +2,6 @@
 
 mod cases;
 mod hdfs;
-mod java;
 mod network;
 mod ringfs;
 mod side;
@@ -16,6 +15,7 @@ use clap::builder::PossibleValuesParser;
 use ringfs_core::{Result, ensure};
 use serde_json::json;
 
+use crate::java::{Java, Settings};
 use crate::machine::Machine;
 use crate::options::{Options, data_size, up_to};
 use crate::rounds::Rounds;
@@ -25,7 +25,6 @@ use crate::waiter::Waiter;
 use crate::{bench, note};
 use cases::{CASES, Case};
 use hdfs::Hdfs;
-use java::{Java, Settings};
 use side::Side;
 use table::Comparison;
 
@@ -187,7 +186,7 @@ impl<'a> Sides<'a> {
         note("starting HDFS and ringfs");
         let hdfs = Hdfs::start(java, &settings, options, waiter)?;
         let hdfs = Side::start(Box::new(hdfs), java, &settings, options, waiter)?;
-        let (cluster, scratch) = bench::start_cluster(options)?;
+        let (cluster, scratch) = bench::start_cluster(options, None)?;
         let ringfs = Side::start(Box::new(cluster), java, &settings, options, waiter)?;
         Ok(Self { settings, both: [hdfs, ringfs], _scratch: scratch })
     }

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use ringfs_core::{Error, Result, ensure, error};
 
-use super::java::{Java, Jvm, Settings};
 use crate::data::{Files, Scatter};
+use crate::java::{Java, Jvm, Settings};
 use crate::load::{Plan, Tally};
 use crate::meter::Meter;
 use crate::options::Options;

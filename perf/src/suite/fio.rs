@@ -41,6 +41,9 @@ impl Job {
             Workload::Write => {
                 ("write", GB_A_SECOND, "write/bw_bytes", None, write(&large(streams)))
             }
+            Workload::Repair => {
+                ("repair", GB_A_SECOND, "write/bw_bytes", None, write(&large(streams)))
+            }
             Workload::Read => {
                 let read = format!("{} --rw=read {STREAMING}", large(streams));
                 ("read-cold", GB_A_SECOND, "read/bw_bytes", Some(large(streams)), read)

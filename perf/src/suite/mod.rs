@@ -14,6 +14,7 @@ use crate::rounds::{self, Rounds};
 use crate::row::{Figure, Printer, Row};
 use crate::waiter::Waiter;
 use crate::workloads::Workload;
+use crate::workloads::failover::{self, Failover};
 use fio::Job;
 
 const PREFILL_FILES: u64 = 1_000_000;
@@ -38,12 +39,18 @@ enum Case {
     Randread,
     Smallfiles,
     Meta,
+    /// meta, with three NameNodes
+    MetaReplicated,
     /// meta --checkpoint, with three NameNodes
     MetaCheckpoint,
     List,
     Hsync,
     Startup,
     Scale,
+    Repair,
+    /// failover --java, with three trials
+    FailoverJava,
+    Failover,
 }
 
 impl Case {
@@ -63,6 +70,10 @@ impl Case {
             Self::Randread => Workload::Randread,
             Self::Smallfiles => Workload::Smallfiles,
             Self::Meta => Workload::Meta { checkpoint: None },
+            Self::MetaReplicated => {
+                options.namenodes = 3;
+                Workload::Meta { checkpoint: None }
+            }
             Self::MetaCheckpoint => {
                 options.namenodes = 3;
                 Workload::Meta { checkpoint: Some(PREFILL_FILES) }
@@ -71,6 +82,11 @@ impl Case {
             Self::Hsync => Workload::Hsync,
             Self::Startup => Workload::Startup,
             Self::Scale => Workload::Scale,
+            Self::Repair => Workload::Repair,
+            Self::FailoverJava => Workload::Failover(Failover { trials: 3, java: true }),
+            Self::Failover => {
+                Workload::Failover(Failover { trials: failover::TRIALS, java: false })
+            }
         }
     }
 }
@@ -87,8 +103,13 @@ impl Suite {
         for &case in if self.cases.is_empty() { Case::value_variants() } else { &self.cases } {
             let (name, mut options) = (case.name(), options.clone());
             let workload = case.configure(&mut options);
+            let options = workload.shape(&options);
             let job = fio.as_ref().and_then(|_| Job::matching(workload, &options));
-            let count = if case == Case::Scale { 1 } else { self.rounds.count };
+            let count = if matches!(workload, Workload::Scale | Workload::Failover(_)) {
+                1
+            } else {
+                self.rounds.count
+            };
             let mut rounds = Vec::new();
             for number in 1..=count {
                 note(format_args!("{name}, round {number} of {count}"));

@@ -58,7 +58,7 @@ pub fn pages(files: Files) -> u64 {
     files.count * files.len / PAGE_BYTES as u64
 }
 
-fn written(bench: &Bench, set: &'static str, total: ByteSize, count: usize) -> Result<Files> {
+pub fn written(bench: &Bench, set: &'static str, total: ByteSize, count: usize) -> Result<Files> {
     let files = bench.files(set, count as u64, file_len(total, count))?;
     bench.prepare(once(files), |stream| write_file(stream, files)).map(|()| files)
 }
@@ -99,7 +99,7 @@ pub async fn read_file(mut stream: Stream, files: Files) -> Result<Stream> {
     files.check_len(file, offset).map(|()| stream)
 }
 
-async fn read_pages(mut stream: Stream, files: Files) -> Result<Stream> {
+pub async fn read_pages(mut stream: Stream, files: Files) -> Result<Stream> {
     let mut readers: Vec<FileReader> = Vec::new();
     for file in 0..files.count {
         readers.push(stream.client.open(&files.path(file)).await?);

@@ -1,7 +1,9 @@
 //! The workloads, each of which gives one or more rows.
 
+pub mod failover;
 mod hsync;
 pub mod large;
+mod repair;
 mod scale;
 mod small;
 mod startup;
@@ -37,26 +39,44 @@ pub enum Workload {
     Scale,
     /// Time `ringfs up` and `ringfs ls`
     Startup,
+    /// Time repair, and measure what it costs clients
+    Repair,
+    /// Kill, freeze and cut off the leader, and time the gap in writes
+    Failover(failover::Failover),
 }
 
 impl Workload {
     /// The operations in flight.
     pub fn streams(self, options: &Options) -> usize {
         options.streams.unwrap_or(match self {
-            Self::Write | Self::Read => large::STREAMS,
+            Self::Write | Self::Read | Self::Repair => large::STREAMS,
             Self::Randread => 32,
             Self::Smallfiles | Self::Meta { .. } | Self::List => 64,
-            Self::Hsync | Self::Startup => 1,
+            Self::Hsync | Self::Startup | Self::Failover(_) => 1,
             Self::Scale => FILL_STREAMS,
         })
     }
 
+    /// The options, with the cluster that this workload needs.
+    pub fn shape(self, options: &Options) -> Options {
+        let options = options.clone();
+        match self {
+            Self::Repair => {
+                Options { datanodes: Some(repair::DATANODES), replication: 1, ..options }
+            }
+            Self::Failover(_) => Options { namenodes: failover::NAMENODES, ..options },
+            _ => options,
+        }
+    }
+
     pub fn run(self, options: &Options, waiter: &Waiter, sink: Sink) -> Result<()> {
         ensure!(
-            options.url.is_none() || !matches!(self, Self::Scale | Self::Startup),
+            options.url.is_none()
+                || !matches!(self, Self::Scale | Self::Startup | Self::Repair | Self::Failover(_)),
             InvalidArgument,
             "this workload starts and stops a cluster of its own; leave --url out"
         );
+        let options = &self.shape(options);
         let streams = self.streams(options);
         let files = |default| options.files.unwrap_or(default);
         let workload: &dyn Fn(&mut Bench) -> Result<()> = match self {
@@ -70,9 +90,11 @@ impl Workload {
             Self::List => &|bench| small::list(bench, streams, files(100_000)),
             Self::Hsync => &|bench| hsync::run(bench, streams),
             Self::Scale => &|bench| scale::run(bench, streams, files(10_000_000)),
+            Self::Repair => &|bench| repair::run(bench, files(100_000)),
+            Self::Failover(failover) => return failover.run(options, waiter, sink),
             Self::Startup => return startup::run(options, waiter, sink),
         };
-        let mut bench = Bench::start(options, waiter, sink)?;
+        let mut bench = Bench::start(options, None, waiter, sink)?;
         workload(&mut bench).map_err(|error| bench.explain(error))
     }
 }

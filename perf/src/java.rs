@@ -17,12 +17,13 @@ use crate::waiter::Waiter;
 /// Hadoop's configuration.
 pub type Settings = BTreeMap<&'static str, String>;
 
-const SOURCES: [(&str, &str); 5] = [
-    ("Driver.java", include_str!("../../java/Driver.java")),
-    ("Files.java", include_str!("../../java/Files.java")),
-    ("Loads.java", include_str!("../../java/Loads.java")),
-    ("Node.java", include_str!("../../java/Node.java")),
-    ("Stream.java", include_str!("../../java/Stream.java")),
+const SOURCES: [(&str, &str); 6] = [
+    ("Driver.java", include_str!("../java/Driver.java")),
+    ("Files.java", include_str!("../java/Files.java")),
+    ("Gaps.java", include_str!("../java/Gaps.java")),
+    ("Loads.java", include_str!("../java/Loads.java")),
+    ("Node.java", include_str!("../java/Node.java")),
+    ("Stream.java", include_str!("../java/Stream.java")),
 ];
 const HARNESS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/hadoop/run");
 const LOG_LINES: usize = 40;
@@ -66,6 +67,11 @@ impl Java {
         compiled
             .map_err(|error| error.context("a JDK 17 or later and Hadoop's jars are needed"))?;
         Ok(java)
+    }
+
+    /// It is removed with the classes.
+    pub fn folder(&self) -> &Path {
+        self.classes.path()
     }
 
     pub fn options(&self) -> [String; 5] {
