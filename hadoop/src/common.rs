@@ -43,6 +43,7 @@ messages! {
         6 last_update: optional uint64,
         8 location: optional string,
         9 non_dfs_used: optional uint64,
+        10 admin_state: optional int32,
         17 num_blocks: optional uint32,
     }
 

@@ -14,6 +14,8 @@ classes! {
     ILLEGAL_ARGUMENT = "java.lang.IllegalArgumentException";
     UNSUPPORTED = "java.lang.UnsupportedOperationException";
     HADOOP_ILLEGAL_ARGUMENT = "org.apache.hadoop.HadoopIllegalArgumentException";
+    SERVICE_FAILED = "org.apache.hadoop.ha.ServiceFailedException";
+    UNHEALTHY = "org.apache.hadoop.ha.HealthCheckFailedException";
     FILE_ALREADY_EXISTS = "org.apache.hadoop.fs.FileAlreadyExistsException";
     INVALID_PATH = "org.apache.hadoop.fs.InvalidPathException";
     PARENT_NOT_DIRECTORY = "org.apache.hadoop.fs.ParentNotDirectoryException";

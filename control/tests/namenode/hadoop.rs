@@ -7,7 +7,7 @@ use ringfs_hadoop::ipc::headers::{STATUS_FATAL, STATUS_SUCCESS};
 use ringfs_hadoop::ipc::{CallId, caller};
 use ringfs_hadoop::namenode::requests::*;
 use ringfs_hadoop::namenode::responses::*;
-use ringfs_hadoop::namenode::{CLIENT, METHODS};
+use ringfs_hadoop::namenode::{CLIENT, HA, METHODS};
 use ringfs_hadoop::schema::Shaped;
 use ringfs_hadoop::{Message, exception};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -61,6 +61,18 @@ impl Java {
 
     async fn flag(&mut self, method: &str, request: &impl Message) -> Result<bool, String> {
         self.call(method, request).await.map(|FlagResponse { subject }| subject)
+    }
+
+    async fn haadmin<R: Shaped>(&mut self, method: &str) -> Result<R, String> {
+        self.send(HA, method, &[]).await;
+        self.receive().await
+    }
+
+    /// What it tells `haadmin`, and what it tells a client that looks for observers.
+    async fn states(&mut self) -> (i32, i32) {
+        let status: GetServiceStatusResponse = self.haadmin("getServiceStatus").await.unwrap();
+        let state: ChoiceResponse = self.call("getHAServiceState", &Empty {}).await.unwrap();
+        (status.state, state.subject)
     }
 
     async fn stat(&mut self, path: &str) -> Option<HdfsFileStatus> {
@@ -136,21 +148,68 @@ async fn a_follower_holds_calls_through_an_election_and_they_apply_once() {
 }
 
 #[tokio::test]
-async fn a_leader_that_loses_its_quorum_holds_calls_until_there_is_one() {
+async fn a_member_without_a_quorum_sends_its_callers_on_and_their_retries_apply_once() {
     let mut cluster = Cluster::create(3);
     let client = cluster.client().await;
     client.mkdir("/a").await.unwrap();
     let old = leader(&client).await;
     let mut java = Java::dial(&cluster, old, client.user()).await;
-    let others = [1, 2].map(|step| (old + step) % 3);
+    let (id, others) = (java.next, [1, 2].map(|step| (old + step) % 3));
     others.into_iter().for_each(|member| cluster.stop(member));
-    java.send(CLIENT, "rename", &rename("/a", "/b").encode_to_vec()).await;
-    let native = cluster.dial(old, crate::harness::user()).await;
-    let root = ringfs_rpc::name::Stat { path: "/".into() };
-    eventually(async || native.call(&root).await.err()).await;
+    assert_eq!(java.flag("rename", &rename("/a", "/b")).await, Err(exception::STANDBY.into()));
+    let root = PathRequest { subject: "/".into() };
+    assert_eq!(java.call::<Empty>("getFileInfo", &root).await, Err(exception::STANDBY.into()));
+    assert_eq!(java.haadmin::<Empty>("monitorHealth").await, Err(exception::UNHEALTHY.into()));
     others.into_iter().for_each(|member| cluster.start(member));
-    assert_eq!(java.receive().await, Ok(FlagResponse { subject: true }));
-    assert!(java.stat("/b").await.is_some());
+    client.stat("/").await.unwrap();
+    let mut next = Java { next: id, ..Java::dial(&cluster, others[0], client.user()).await };
+    assert_eq!(next.flag("rename", &rename("/a", "/b")).await, Ok(true));
+    assert!(next.stat("/b").await.is_some());
+}
+
+#[tokio::test]
+async fn a_follower_reads_every_change_that_was_acknowledged() {
+    let cluster = Cluster::create(3);
+    let client = cluster.client().await;
+    let mut java = Java::dial(&cluster, (leader(&client).await + 1) % 3, client.user()).await;
+    for number in 0..200 {
+        client.mkdir(&format!("/{number}")).await.unwrap();
+        assert_eq!(java.stat("/").await.unwrap().children_num(), number + 1);
+    }
+}
+
+#[tokio::test]
+async fn the_superuser_moves_the_lead_with_transitions() {
+    let cluster = Cluster::create(3);
+    let client = cluster.client().await;
+    client.mkdir("/a").await.unwrap();
+    let member = (leader(&client).await + 1) % 3;
+    let refused =
+        Java::dial(&cluster, member, "stranger").await.haadmin("transitionToActive").await;
+    assert_eq!(refused, Err::<Empty, _>(exception::ACCESS_CONTROL.into()));
+    let mut java = Java::dial(&cluster, member, client.user()).await;
+    assert_eq!(java.states().await, (STANDBY, OBSERVER));
+    for (method, states) in [
+        ("transitionToActive", (ACTIVE, ACTIVE)),
+        ("transitionToActive", (ACTIVE, ACTIVE)),
+        ("transitionToObserver", (OBSERVER, OBSERVER)),
+        ("transitionToStandby", (STANDBY, OBSERVER)),
+        ("transitionToActive", (ACTIVE, ACTIVE)),
+        ("transitionToStandby", (STANDBY, OBSERVER)),
+    ] {
+        assert_eq!(java.haadmin(method).await, Ok(Empty {}), "{method}");
+        assert_eq!(java.states().await, states, "{method}");
+        assert_eq!(java.haadmin("monitorHealth").await, Ok(Empty {}), "{method}");
+    }
+}
+
+#[tokio::test]
+async fn a_sole_member_cannot_stand_by() {
+    let cluster = Cluster::create(1);
+    let mut java = Java::dial(&cluster, 0, cluster.client().await.user()).await;
+    let refused = java.haadmin::<Empty>("transitionToStandby").await;
+    assert_eq!(refused, Err(exception::SERVICE_FAILED.into()));
+    assert_eq!(java.states().await, (ACTIVE, ACTIVE));
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use ringfs_core::path;
 use ringfs_rpc::name::{self, Attributes, NodeReport, Summary};
 use ringfs_rpc::node::DeviceUsage;
+use ringfs_rpc::roster::Duty;
 
 use super::responses::*;
 use crate::common::{DatanodeId, DatanodeInfo, ExtendedBlock, STORAGE_DISK, Token};
@@ -83,6 +84,19 @@ impl From<ContentSummary> for QuotaUsage {
     }
 }
 
+impl DatanodeInfo {
+    /// `can_stop` says that no block needs the node any more.
+    pub fn set_duty(&mut self, duty: Duty, can_stop: bool) {
+        self.admin_state = Some(match (duty, can_stop) {
+            (Duty::Serve, _) => IN_SERVICE,
+            (Duty::Drain, false) => DECOMMISSIONING,
+            (Duty::Drain, true) | (Duty::Retire, _) => DECOMMISSIONED,
+            (Duty::Maintenance { .. }, false) => ENTERING_MAINTENANCE,
+            (Duty::Maintenance { .. }, true) => IN_MAINTENANCE,
+        });
+    }
+}
+
 impl DatanodeStorageReport {
     pub fn new(node: &NodeReport, wall_ms: u64) -> Self {
         let total = |of: fn(&DeviceUsage) -> u64| {
@@ -99,6 +113,7 @@ impl DatanodeStorageReport {
             last_update: node.silent_ms.map(|silent_ms| wall_ms.saturating_sub(silent_ms)),
             location: None,
             non_dfs_used: Some(capacity.saturating_sub(used).saturating_sub(remaining)),
+            admin_state: None,
             num_blocks: Some(total(|it| it.replicas).try_into().unwrap_or(i32::MAX) as u32),
         };
         datanode_info.set_rack(&node.rack);

@@ -12,6 +12,7 @@ use crate::schema::Shaped;
 
 pub const CLIENT: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
 const NAMENODE: &str = "org.apache.hadoop.hdfs.server.protocol.NamenodeProtocol";
+pub const HA: &str = "org.apache.hadoop.ha.HAServiceProtocol";
 const GROUPS: &str = "org.apache.hadoop.tools.GetUserMappingsProtocol";
 const REFRESH: &str = "org.apache.hadoop.security.RefreshUserMappingsProtocol";
 
@@ -57,7 +58,7 @@ macro_rules! methods {
 }
 
 methods! {
-    /// A call that the leader answers from its state, without the log.
+    /// A call that is answered from the state, without the log.
     Query {
         CLIENT "getFileInfo" FileInfo(PathRequest) -> StatusResponse;
         CLIENT "getBlockLocations" Blocks(GetBlockLocationsRequest) -> GetBlockLocationsResponse;
@@ -76,7 +77,6 @@ methods! {
         CLIENT "reportBadBlocks" BadBlocks(ReportBadBlocksRequest) -> Empty;
         CLIENT "getAdditionalDatanode" Spare(GetAdditionalDatanodeRequest) -> BlockResponse;
         CLIENT "msync" Sync(Empty) -> Empty;
-        CLIENT "getHAServiceState" ServiceState(Empty) -> ChoiceResponse;
         CLIENT "getFsStats" Stats(Empty) -> GetFsStatsResponse;
         CLIENT "getFsReplicatedBlockStats" BlockStats(Empty) -> GetFsReplicatedBlockStatsResponse;
         CLIENT "getDatanodeReport" Nodes(ChoiceRequest) -> GetDatanodeReportResponse;
@@ -110,6 +110,16 @@ methods! {
         CLIENT "updateBlockForPipeline" NewStamp(UpdateBlockForPipelineRequest) -> BlockResponse;
         CLIENT "updatePipeline" UpdatePipeline(UpdatePipelineRequest) -> Empty;
         CLIENT "setSafeMode" SafeMode(ChoiceRequest) -> FlagResponse;
+    }
+
+    /// A call about the NameNode that takes it.
+    Role {
+        CLIENT "getHAServiceState" State(Empty) -> ChoiceResponse;
+        HA "getServiceStatus" Status(Empty) -> GetServiceStatusResponse;
+        HA "monitorHealth" Health(Empty) -> Empty;
+        HA "transitionToActive" Activate(Empty) -> Empty;
+        HA "transitionToStandby" StandBy(Empty) -> Empty;
+        HA "transitionToObserver" Observe(Empty) -> Empty;
     }
 
     /// A call about a feature that ringfs lacks, which is answered once its path is checked.

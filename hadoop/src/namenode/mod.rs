@@ -7,4 +7,4 @@ pub mod requests;
 pub mod responses;
 
 pub use listing::{PageBatch, PageEncoder};
-pub use methods::{CLIENT, Change, Fixed, Lacking, METHODS, Query, Request, UNBUILT};
+pub use methods::{CLIENT, Change, Fixed, HA, Lacking, METHODS, Query, Request, Role, UNBUILT};

@@ -9,10 +9,13 @@ pub const CREATE: u32 = 1;
 pub const OVERWRITE: u32 = 2;
 pub const NEW_BLOCK: u32 = 32;
 
-/// The values of a DataNode report's `type`. The others ask for nodes that are being taken out.
+/// The values of a DataNode report's `type`.
 pub const NODES_ALL: i32 = 1;
 pub const NODES_LIVE: i32 = 2;
 pub const NODES_DEAD: i32 = 3;
+pub const NODES_DECOMMISSIONING: i32 = 4;
+pub const NODES_ENTERING_MAINTENANCE: i32 = 5;
+pub const NODES_IN_MAINTENANCE: i32 = 6;
 
 pub const SAFE_MODE_LEAVE: i32 = 1;
 pub const SAFE_MODE_ENTER: i32 = 2;

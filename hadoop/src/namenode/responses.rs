@@ -9,6 +9,15 @@ pub const FILE: i32 = 2;
 
 /// The values of a NameNode's state.
 pub const ACTIVE: i32 = 1;
+pub const STANDBY: i32 = 2;
+pub const OBSERVER: i32 = 3;
+
+/// The values of a DataNode's `admin_state`.
+pub const IN_SERVICE: i32 = 0;
+pub const DECOMMISSIONING: i32 = 1;
+pub const DECOMMISSIONED: i32 = 2;
+pub const ENTERING_MAINTENANCE: i32 = 3;
+pub const IN_MAINTENANCE: i32 = 4;
 
 /// A quota that is not set.
 pub const NO_QUOTA: u64 = u64::MAX;
@@ -286,6 +295,12 @@ messages! {
 
     VersionResponse {
         1 info: required message<NamespaceInfo>,
+    }
+
+    GetServiceStatusResponse {
+        1 state: required int32,
+        2 ready_to_become_active: optional bool,
+        3 not_ready_reason: optional string,
     }
 
     GetGroupsForUserResponse {

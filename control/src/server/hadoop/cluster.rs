@@ -2,7 +2,7 @@
 
 use ringfs_core::limits::KIB;
 use ringfs_hadoop::common::CHECKSUM_CRC32C;
-use ringfs_hadoop::namenode::requests::{NODES_ALL, NODES_DEAD, NODES_LIVE};
+use ringfs_hadoop::namenode::requests::*;
 use ringfs_hadoop::namenode::responses::*;
 
 use super::Outcome;
@@ -59,10 +59,20 @@ impl Asking<'_> {
 
     pub fn nodes(&self, which: i32) -> Outcome<impl Iterator<Item = DatanodeStorageReport>> {
         self.state.check_superuser(self.caller)?;
-        let nodes = self.state.report(self.now).datanodes.into_iter().filter(move |node| {
-            which == NODES_ALL || which == if node.is_live { NODES_LIVE } else { NODES_DEAD }
-        });
-        Ok(nodes.map(|node| DatanodeStorageReport::new(&node, self.now.wall_ms)))
+        Ok(self.state.report(self.now).datanodes.into_iter().filter_map(move |node| {
+            let mut report = DatanodeStorageReport::new(&node, self.now.wall_ms);
+            let info = &mut report.datanode_info;
+            info.set_duty(self.state.duty(node.id), self.state.can_stop(node.id, self.now));
+            let is_wanted = match which {
+                NODES_LIVE => node.is_live,
+                NODES_DEAD => !node.is_live,
+                NODES_DECOMMISSIONING => info.admin_state() == DECOMMISSIONING,
+                NODES_ENTERING_MAINTENANCE => info.admin_state() == ENTERING_MAINTENANCE,
+                NODES_IN_MAINTENANCE => info.admin_state() == IN_MAINTENANCE,
+                _ => which == NODES_ALL,
+            };
+            is_wanted.then_some(report)
+        }))
     }
 
     /// NNThroughputBenchmark takes the name of the block pool from here.

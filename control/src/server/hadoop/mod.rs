@@ -9,6 +9,7 @@ mod files;
 mod lacking;
 mod queries;
 mod relay;
+mod roles;
 mod route;
 
 use std::net::IpAddr;
@@ -26,8 +27,8 @@ use ringfs_server::net::HANDSHAKE_TIMEOUT;
 use tokio::time::{Instant, sleep, timeout_at};
 
 pub use self::changes::Pending;
-use self::queries::Asking;
-pub use self::relay::{Forward, Relay};
+use self::queries::{Answerer, Asking};
+pub use self::relay::Forward;
 use self::route::{Out, Route};
 use super::{Frames, Gate, Link};
 use crate::node::Node;
@@ -109,20 +110,12 @@ impl Adapter {
 
     async fn handle(&mut self, arrival: &Arrival<'_>) {
         let outcome = match Request::parse(&arrival.call) {
-            Ok(Request::Query(save @ Query::Save(_))) => {
-                let allowed = self.query(arrival.call.user, arrival, |asking| asking.answer(&save));
-                allowed.await.map(|()| self.checkpoint(arrival.route))
-            }
-            Ok(Request::Query(query)) => {
-                let user = match &query {
-                    Query::Groups(asked) => &asked.user,
-                    _ => arrival.call.user,
-                };
-                self.query(user, arrival, |asking| asking.answer(&query)).await
-            }
+            Ok(Request::Query(query)) => self.ask(arrival, &query).await,
             Ok(Request::Lacking(query)) => {
-                self.query(arrival.call.user, arrival, |asking| asking.lacking(&query)).await
+                let user = arrival.call.user;
+                self.query(Answerer::Any, user, arrival, |asking| asking.lacking(&query)).await
             }
+            Ok(Request::Role(call)) => self.role(arrival, call).await,
             Ok(Request::Change(change)) => self.change(arrival, change).await,
             Ok(Request::Fixed(fixed)) => lacking::fixed(&fixed, self.out(arrival)),
             Err(refusal) => Err(refusal),
@@ -145,16 +138,36 @@ impl Adapter {
         Out { link: &self.link, route: arrival.route }
     }
 
-    /// Runs `answer` on the leader's state, with the rights of `user`.
+    async fn ask(&mut self, arrival: &Arrival<'_>, query: &Query) -> Outcome {
+        let user = match query {
+            Query::Groups(asked) => &asked.user,
+            _ => arrival.call.user,
+        };
+        // Both this member and the leader look up the groups of this member's clients.
+        if matches!(query, Query::RefreshGroups(_)) {
+            self.query(Answerer::Any, user, arrival, |asking| asking.refresh_groups()).await?;
+        }
+        self.query(Answerer::of(query), user, arrival, |asking| asking.answer(query)).await?;
+        if matches!(query, Query::Save(_)) {
+            self.checkpoint(arrival.route);
+        }
+        Ok(())
+    }
+
+    /// Runs `answer` with the rights of `user`, once the state has every acknowledged change.
     async fn query(
         &mut self,
+        answerer: Answerer,
         user: &str,
         arrival: &Arrival<'_>,
         answer: impl Fn(&mut Asking) -> Outcome,
     ) -> Outcome {
         check_label("user name", user)?;
         loop {
-            self.gate.linearize().await?;
+            match answerer {
+                Answerer::Any => self.gate.linearize().await?,
+                Answerer::Leader => self.gate.confirm_lead().await?,
+            }
             let caller = self.gate.caller(user).await;
             let outcome = answer(&mut Asking {
                 state: &mut self.node.pipeline().state,
@@ -188,7 +201,9 @@ impl Adapter {
         self.node.pipeline().reign()?;
         let Arrival { call, retry, host, route } = *arrival;
         let Some((client, request, form)) = changes::translate(change)? else {
-            return self.query(call.user, arrival, |asking| asking.safe_mode()).await;
+            return self
+                .query(Answerer::Any, call.user, arrival, |asking| asking.safe_mode())
+                .await;
         };
         let caller = Caller::clone(&*self.gate.caller(call.user).await);
         let again = self.may_relay(arrival).then(|| (self.node.clone(), Forward::new(arrival)));

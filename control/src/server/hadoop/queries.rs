@@ -11,7 +11,26 @@ use crate::groups::Groups;
 use crate::state::hadoop::{self, View};
 use crate::state::{Caller, Now, State};
 
-/// One query of one client, on the leader.
+/// Which members can answer a query.
+#[derive(Clone, Copy)]
+pub enum Answerer {
+    Any,
+    /// It needs or changes what is not in the log: leases' ages, or the state of repair.
+    Leader,
+}
+
+impl Answerer {
+    pub fn of(query: &Query) -> Self {
+        use Query::*;
+        match query {
+            Renew(_) | BadBlocks(_) | Spare(_) | Stats(_) | BlockStats(_) | Nodes(_) | Disks(_)
+            | Corrupt(_) | RefreshGroups(_) => Self::Leader,
+            _ => Self::Any,
+        }
+    }
+}
+
+/// One query of one client.
 pub struct Asking<'a> {
     pub state: &'a mut State,
     pub groups: &'a Groups,
@@ -59,7 +78,6 @@ impl Asking<'_> {
             Query::BadBlocks(it) => self.report_bad_blocks(it)?,
             Query::Spare(it) => out.send(&self.additional_nodes(it)?),
             Query::Sync(_) => out.empty(),
-            Query::ServiceState(_) => out.send(&ChoiceResponse { subject: ACTIVE }),
             Query::Defaults(_) => out.send(&self.defaults()),
             Query::Stats(_) => out.send(&self.stats()),
             Query::BlockStats(_) => out.send(&self.block_stats()),
@@ -80,11 +98,16 @@ impl Asking<'_> {
                 out.send(&GetGroupsForUserResponse { groups });
             }
             Query::RefreshGroups(_) => {
-                self.state.check_superuser(self.caller)?;
-                self.groups.forget();
+                self.refresh_groups()?;
                 out.empty();
             }
         }
+        Ok(())
+    }
+
+    pub fn refresh_groups(&self) -> Outcome {
+        self.state.check_superuser(self.caller)?;
+        self.groups.forget();
         Ok(())
     }
 

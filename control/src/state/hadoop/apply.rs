@@ -26,18 +26,22 @@ impl State {
     ) -> Result<Answer, Stop> {
         self.stored.sessions.count(context.ticket.session);
         if let Some(answer) = call.retry.and_then(|id| self.stored.retries.get(id)) {
-            return Ok(answer);
+            return Ok(answer?);
         }
         if !matches!(call.request, Request::SetSafeMode(_)) {
             self.check_writable()?;
         }
         let plain = self.without_reserved_paths(context, &mut call.request)?;
         let request = plain.as_ref().unwrap_or(&call.request);
-        let answer = self.dispatch(context, &call.client, request, plan)?;
+        let answer = match self.dispatch(context, &call.client, request, plan) {
+            Ok(answer) => Ok(answer),
+            Err(Stop::Failed(error)) if error.kind != ErrorKind::Unavailable => Err(error),
+            Err(undecided) => return Err(undecided),
+        };
         if let Some(id) = call.retry.filter(|_| must_remember(request, &answer)) {
             self.stored.retries.remember(id, &answer, context.time_ms);
         }
-        Ok(answer)
+        Ok(answer?)
     }
 
     fn dispatch(
@@ -199,16 +203,17 @@ impl State {
     }
 }
 
-/// Whether running the call again could do harm. A call that failed or declined changed nothing.
-fn must_remember(request: &Request, answer: &Answer) -> bool {
-    use Request::{Concat, Delete, Move, RecoverLease, Rename, Truncate};
-    match answer {
-        Answer::Started(_) | Answer::Closing(_) => true,
-        Answer::Done => matches!(
-            request,
-            Move { .. } | Rename { .. } | Delete(_) | Concat(_) | Truncate(_) | RecoverLease(_)
-        ),
-        _ => false,
+/// Whether running the call again could do harm. A hedging client sends a call through every member,
+/// so a copy may come after its later calls, and succeed where the first failed. Only the calls that
+/// name a block tell by themselves that they are late.
+fn must_remember(request: &Request, answer: &Result<Answer>) -> bool {
+    use Request::{AbandonBlock, AddBlock, Complete, ReserveStamp, UpdatePipeline};
+    match request {
+        AddBlock { .. } | AbandonBlock { .. } | ReserveStamp { .. } | UpdatePipeline { .. } => {
+            false
+        }
+        Complete { .. } => matches!(answer, Ok(Answer::Closing(_))),
+        _ => true,
     }
 }
 

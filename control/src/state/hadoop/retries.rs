@@ -1,8 +1,8 @@
 //! The answers that Hadoop's clients may ask for again. They never say what they have heard, so
 //! an answer goes when it is old, or when the cache is full.
 
-use ringfs_core::codec;
 use ringfs_core::limits::MIB;
+use ringfs_core::{Result, codec};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::RetryId;
@@ -33,17 +33,17 @@ pub struct Retries {
 }
 
 impl Retries {
-    pub fn get(&self, id: RetryId) -> Option<Answer> {
+    pub fn get(&self, id: RetryId) -> Option<Result<Answer>> {
         Some(match &self.answers.get(&id)?[..] {
-            [] => Answer::Done,
+            [] => Ok(Answer::Done),
             bytes => codec::decode(bytes).expect("it was encoded here"),
         })
     }
 
     /// Adds the answer to a call that has none.
-    pub fn remember(&mut self, id: RetryId, answer: &Answer, time_ms: u64) {
+    pub fn remember(&mut self, id: RetryId, answer: &Result<Answer>, time_ms: u64) {
         let mut bytes =
-            if matches!(answer, Answer::Done) { Vec::new() } else { codec::encode(answer) };
+            if matches!(answer, Ok(Answer::Done)) { Vec::new() } else { codec::encode(answer) };
         bytes.shrink_to_fit();
         self.head.bytes += ENTRY_BYTES + bytes.len() as u64;
         self.answers.insert(&id, bytes);

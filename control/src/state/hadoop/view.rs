@@ -242,7 +242,7 @@ impl<'a> View<'a> {
     }
 
     /// Hadoop's clients take all locations for equals, so a damaged one is named only for want of
-    /// a better.
+    /// a better. A follower that knows of no good one leaves the answer to the leader.
     fn block(&self, slot: u32, extent: Extent) -> Result<Block> {
         let State { stored, nodes, .. } = self.state;
         let mut holders = self.state.holders(slot, extent.block, self.host, self.now);
@@ -250,6 +250,13 @@ impl<'a> View<'a> {
         let best = holders.first().copied();
         if best.is_some_and(|best| !is_damaged(best) && nodes[best].is_live(self.now.steady_ms)) {
             holders.retain(|node| !is_damaged(*node));
+        } else {
+            let id = extent.block;
+            ensure!(
+                self.state.leader.is_some(),
+                NotLeader,
+                "only the leader can locate block {id}"
+            );
         }
         let located = self.state.located(extent, &holders)?;
         Ok(Block { located, is_corrupt: best.is_some_and(is_damaged) })

@@ -68,7 +68,7 @@ fn a_full_retry_cache_keeps_the_latest_answers_within_its_cap() {
     let mut cluster = Cluster::new("");
     cluster.hadoop("c", Request::Create(hadoop_create("/f"))).unwrap();
     let started = cluster.leader.stored.retries.get(RetryId { client: [1; 16], call: 1 }).unwrap();
-    for answer in [Answer::Done, started] {
+    for answer in [Ok(Answer::Done), started] {
         let (mut retries, count) = (Retries::default(), 600_000);
         let id = |call: i32| RetryId { client: [call as u8; 16], call };
         (0..count).for_each(|call| retries.remember(id(call), &answer, 0));

@@ -1,7 +1,7 @@
 //! The retry cache of Hadoop's clients.
 
 use ringfs_core::ErrorKind::*;
-use ringfs_rpc::name::Start;
+use ringfs_rpc::name::{Mkdir, Start};
 
 use super::cluster::{Cluster, create, delete, hadoop_create, kind, reloaded};
 use crate::state::Reply;
@@ -26,15 +26,23 @@ fn a_retry_gets_its_first_answer_from_an_image_and_a_new_leader() {
 }
 
 #[test]
-fn a_call_that_changed_nothing_runs_again() {
+fn a_late_copy_of_a_call_undoes_no_later_one() {
     let mut cluster = Cluster::new("a");
     let append = cluster.identified("c", Request::Append { path: "/f".into(), new_block: false });
     let remove = cluster.identified("", Request::Delete(delete("/f")));
-    assert_eq!(kind(cluster.send(append.clone())), NotFound);
-    assert_eq!(cluster.send(remove.clone()), Ok(Reply::Declined));
+    let mkdir = Mkdir { path: "/d".into(), mode: 0o755, parents: true };
+    let mkdir = cluster.identified("", Request::Mkdir(mkdir));
+    let send_all = |cluster: &mut Cluster| {
+        assert_eq!(kind(cluster.send(append.clone())), NotFound);
+        assert_eq!(cluster.send(remove.clone()), Ok(Reply::Declined));
+        assert_eq!(cluster.send(mkdir.clone()), Ok(Reply::Done));
+    };
+    send_all(&mut cluster);
     cluster.put("/f", &[1]);
-    assert!(matches!(cluster.send(append), Ok(Reply::Started(_))));
-    assert_eq!(cluster.send(remove), Ok(Reply::Done));
+    cluster.call(delete("/d")).unwrap();
+    send_all(&mut cluster);
+    assert!(!cluster.stat("/f").is_open);
+    assert_eq!(cluster.stat("/").children, 1);
 }
 
 #[test]
