@@ -1,8 +1,9 @@
 //! A device in memory that finishes operations in any order, and loses what was not synced.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
@@ -20,6 +21,11 @@ const OWNER: NodeId = NodeId(1);
 
 type Page = Rc<[u8]>;
 
+thread_local! {
+    /// A new pool would map and clear its pages for every recovery.
+    static POOL: Rc<Pool> = Pool::new(64 << 20);
+}
+
 /// A defect of the device, for tests that must notice one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Defect {
@@ -29,8 +35,11 @@ pub enum Defect {
     SkipSync(u64),
     /// Writes and syncs give an error.
     Failing,
+    /// Reads do too.
+    Dead,
 }
 
+#[derive(Default)]
 struct State {
     rng: fastrand::Rng,
     /// By page number: what a read sees, and what is certain to outlive a power loss.
@@ -38,7 +47,9 @@ struct State {
     durable: BTreeMap<u64, Page>,
     /// The pages written since, with the step that wrote each.
     unsynced: Vec<(u64, u64, Page)>,
-    claimed: BTreeSet<u64>,
+    /// By page number, and their count.
+    is_claimed: Vec<bool>,
+    claimed: u64,
     /// The pages that the file system has for this device.
     room: u64,
     /// Each with the step at which it was submitted.
@@ -56,10 +67,8 @@ pub struct SimDevice {
 
 impl SimDevice {
     pub fn new(capacity: u64, seed: u64) -> Rc<Self> {
-        let (current, durable, unsynced, claimed, queue, steps, syncs, defect) = Default::default();
         let (rng, room) = (fastrand::Rng::with_seed(seed), u64::MAX / PAGE);
-        let state =
-            State { rng, current, durable, unsynced, claimed, room, queue, steps, syncs, defect };
+        let state = State { rng, room, ..State::default() };
         let device = Rc::new(Self { capacity, state: RefCell::new(state) });
         let formatted = device.block_on(Superblock::new(OWNER).write(&device.io()));
         formatted.expect("a new device has no defect");
@@ -75,7 +84,7 @@ impl SimDevice {
     }
 
     fn io(self: &Rc<Self>) -> Io {
-        Io { device: self.clone(), pool: Pool::new(0) }
+        Io { device: self.clone(), pool: POOL.with(Rc::clone) }
     }
 
     /// Runs a future that waits for nothing but this device.
@@ -128,20 +137,32 @@ impl SimDevice {
                     old.copy_from_slice(new);
                 }
             }
-            state.durable.insert(number, merged.into());
+            let merged = Page::from(merged);
+            state.durable.insert(number, merged.clone());
+            state.current.insert(number, merged);
         }
-        state.current = state.durable.clone();
     }
 
     /// Flips a bit of the first page that holds `pattern`, `skip` bytes after its start.
     pub fn rot(&self, pattern: &[u8], skip: usize) -> bool {
-        let state = &mut *self.state.borrow_mut();
-        let found = state.current.iter_mut().find_map(|(number, page)| {
+        let found = self.state.borrow().current.iter().find_map(|(number, page)| {
             let at = page.windows(pattern.len()).position(|window| window == pattern)?;
-            Rc::make_mut(page)[at + skip] ^= 1;
-            Some((*number, page.clone()))
+            Some(number * PAGE + (at + skip) as u64)
         });
-        found.map(|(number, page)| state.durable.insert(number, page)).is_some()
+        found.map(|at| self.flip(at)).is_some()
+    }
+
+    /// Flips a bit of a byte that was written.
+    pub fn flip(&self, at: u64) {
+        let state = &mut *self.state.borrow_mut();
+        let page = state.current.get_mut(&(at / PAGE)).expect("the byte was written");
+        Rc::make_mut(page)[(at % PAGE) as usize] ^= 1;
+        state.durable.insert(at / PAGE, page.clone());
+    }
+
+    /// Reads whole pages at once, whatever the defect.
+    pub fn peek(&self, at: u64, out: &mut [u8]) {
+        self.state.borrow().read(at, out);
     }
 
     pub fn set_defect(&self, defect: Defect) {
@@ -155,7 +176,7 @@ impl SimDevice {
 
     /// The bytes that the store holds of the file system.
     pub fn claimed(&self) -> u64 {
-        self.state.borrow().claimed.len() as u64 * PAGE
+        self.state.borrow().claimed * PAGE
     }
 
     /// Lets the store hold at most `bytes` of the file system.
@@ -175,25 +196,23 @@ impl State {
         operation: Operation,
     ) -> io::Result<Option<crate::Buffer>> {
         self.steps += 1;
-        let pages = |bytes: std::ops::Range<u64>| bytes.start / PAGE..bytes.end / PAGE;
+        let pages = |bytes: Range<u64>| (bytes.start / PAGE) as usize..(bytes.end / PAGE) as usize;
+        let fails = match operation {
+            Operation::Write(..) | Operation::Sync if self.defect == Defect::Failing => true,
+            _ => self.defect == Defect::Dead,
+        };
         match operation {
-            Operation::Write(..) | Operation::Sync if self.defect == Defect::Failing => {
-                return Err(io::Error::from_raw_os_error(libc::EIO));
-            }
+            _ if fails => return Err(io::Error::from_raw_os_error(libc::EIO)),
             Operation::Read(at, mut buffer) => {
-                for (number, out) in (at / PAGE..).zip(buffer.fill().chunks_mut(PAGE as usize)) {
-                    match self.current.get(&number) {
-                        Some(page) => out.copy_from_slice(page),
-                        None => out.fill(0),
-                    }
-                }
+                self.read(at, buffer.fill());
                 return Ok(Some(buffer));
             }
             Operation::Write(at, buffer) => {
                 let misfit = at | buffer.len() as u64 | buffer.as_ptr().addr() as u64;
                 assert_eq!(misfit % PAGE, 0, "direct I/O is aligned");
                 for (number, page) in (at / PAGE..).zip(buffer.chunks(PAGE as usize)) {
-                    assert!(at < crate::SEGMENT || self.claimed.contains(&number), "not claimed");
+                    let is_claimed = self.is_claimed.get(number as usize) == Some(&true);
+                    assert!(at < crate::SEGMENT || is_claimed, "not claimed");
                     self.store(number, page.into());
                 }
             }
@@ -206,23 +225,35 @@ impl State {
                 self.syncs += 1;
             }
             Operation::Claim(bytes) => {
-                let new: Vec<_> = pages(bytes).filter(|it| !self.claimed.contains(it)).collect();
-                if !new.is_empty() && (self.claimed.len() + new.len()) as u64 > self.room {
+                let pages = pages(bytes);
+                self.is_claimed.resize(self.is_claimed.len().max(pages.end), false);
+                let new = self.is_claimed[pages.clone()].iter().filter(|it| !**it).count() as u64;
+                if new > 0 && self.claimed + new > self.room {
                     return Err(io::ErrorKind::StorageFull.into());
                 }
-                self.claimed.extend(new);
+                self.is_claimed[pages].fill(true);
+                self.claimed += new;
             }
             Operation::Release(bytes) => {
-                let zeros = Page::from(blank());
-                let gone: Vec<_> = self.claimed.extract_if(pages(bytes), |_| true).collect();
-                for number in gone {
-                    if self.current.contains_key(&number) {
-                        self.store(number, zeros.clone());
+                let (zeros, pages) = (Page::from(blank()), pages(bytes));
+                for number in pages.start..pages.end.min(self.is_claimed.len()) {
+                    if std::mem::take(&mut self.is_claimed[number]) {
+                        self.claimed -= 1;
+                        if self.current.contains_key(&(number as u64)) {
+                            self.store(number as u64, zeros.clone());
+                        }
                     }
                 }
             }
         }
         Ok(None)
+    }
+
+    fn read(&self, at: u64, out: &mut [u8]) {
+        out.fill(0);
+        for (number, page) in self.current.range(at / PAGE..(at + out.len() as u64) / PAGE) {
+            out[(number * PAGE - at) as usize..][..page.len()].copy_from_slice(page);
+        }
     }
 
     fn store(&mut self, number: u64, page: Page) {
@@ -239,6 +270,6 @@ impl Device for SimDevice {
 
     fn claimable(&self) -> u64 {
         let state = self.state.borrow();
-        state.room.saturating_sub(state.claimed.len() as u64) * PAGE
+        state.room.saturating_sub(state.claimed) * PAGE
     }
 }

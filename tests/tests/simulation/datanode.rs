@@ -1,110 +1,132 @@
 //! A DataNode's process: the real replicas and stores, on simulated devices.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::pin::pin;
 use std::rc::Rc;
 
 use futures_util::FutureExt;
-use futures_util::future::{LocalBoxFuture, select};
-use ringfs_core::{BlockId, NodeId, Replica, ReplicaState, Result, error};
-use ringfs_dataplane::replicas::Replicas;
-use ringfs_nvme::sim::SimDevice;
-use ringfs_nvme::{Buffer, Device, Done, Effort, Operation, Pool, Shard, Store, Writer};
+use futures_util::future::LocalBoxFuture;
+use ringfs_core::{BlockId, LeaderId, NodeId, Replica, ReplicaState, Result, error};
+use ringfs_dataplane::replicas::{Host, Replicas, SCRUB_SLICES, Work};
+use ringfs_nvme::{Buffer, Effort, Pool, Signal, Store, Writer};
 use ringfs_rpc::data::{Commit, Fence, Read, Seal, Write};
 
 use crate::network::Connection;
 use crate::reporter;
-use crate::runtime::{
-    Process, count, note, now_ms, one_in, pick, random, record, skewed, sleep, spawn,
-};
+use crate::runtime::{Process, count, note, now_ms, one_in, pick, random, skewed, sleep, spawn};
 use crate::world::{Plant, World};
 
 const TICK_MS: u64 = 1000;
 /// For the last node of a chain. Each one before it waits longer, to name the right culprit.
 const PATIENCE_MS: u64 = 1500;
+/// The steps of one pass of the scrubber.
+const SCRUB_STEPS: u64 = 4;
+const SCRUB_STEP_MS: u64 = 4000;
+
+thread_local! {
+    /// A new pool would map and clear its pages for every process.
+    static POOL: Rc<Pool> = Pool::new(1 << 40);
+}
 
 pub struct DataNode {
     pub world: Rc<World>,
     pub id: NodeId,
     pub shards: Vec<Replicas>,
-    pool: Rc<Pool>,
+    pub agent: Rc<Agent>,
     /// By the next node, and the length of the chain after it.
     links: RefCell<BTreeMap<(NodeId, usize), Connection<Self>>>,
 }
 
-/// Finishes some operation a little after each one is submitted.
-struct TimedDevice {
-    device: Rc<SimDevice>,
-    skips_syncs: bool,
+/// What the shards of one process share.
+pub struct Agent {
+    world: Rc<World>,
+    id: NodeId,
+    lacks_a_device: bool,
+    /// How often the reporters were hurried.
+    pub hurries: Cell<u64>,
+    pub hurried: Signal,
 }
 
-impl Device for TimedDevice {
-    fn submit(&self, operation: Operation, done: Done) {
-        match &operation {
-            Operation::Sync if self.skips_syncs => return drop(done.send(Ok(None))),
-            Operation::Write(at, buffer) => record((at, buffer.len())),
-            _ => {}
+impl Host for Agent {
+    fn obeys(&self, leader: LeaderId) -> Result<bool> {
+        let latest = &self.world.node(self.id).leader;
+        latest.update(|latest| latest.max(leader));
+        if leader < latest.get() {
+            count("deposed leader ignored");
         }
-        self.device.submit(operation, done);
-        let device = self.device.clone();
-        let latency_ms = if one_in(100) { skewed(500) } else { random(0..3) };
-        Process::current().spawn_at(now_ms() + latency_ms, async move { _ = device.step() });
+        Ok(leader == latest.get())
     }
 
-    fn claimable(&self) -> u64 {
-        self.device.claimable()
+    fn turn(&self, _: Work, bytes: u64) -> LocalBoxFuture<'_, u64> {
+        let is_slow = !self.world.is_calm.get() && one_in(10);
+        let granted = if one_in(3) { random(bytes / 2..bytes.max(1)) + 1 } else { bytes };
+        sleep(if is_slow { skewed(1000) } else { 0 }).map(move |()| granted).boxed_local()
+    }
+
+    fn hurry(&self) {
+        self.hurries.update(|hurries| hurries + 1);
+        self.hurried.raise();
+    }
+
+    fn lacks_a_device(&self) -> bool {
+        self.lacks_a_device
     }
 }
 
 pub fn start(world: &Rc<World>, id: NodeId) {
     let (world, process) = (world.clone(), Process::new());
     world.node(id).process.set(Some(process));
+    process.set_clock(world.node(id).clock);
     process.spawn_at(now_ms(), async move {
-        let (host, shards, pool) = (world.node(id), random(1..4) as u16, Pool::new(64 << 20));
+        let (host, shards) = (world.node(id), *pick(&[1, 1, 2, 3]));
         if ![0, shards].contains(&host.shards.replace(shards)) {
             count("shard count changed");
         }
+        let mut drives = host.drives.clone();
+        let lacks_a_device = drives.len() > 1 && !world.is_calm.get() && one_in(8);
+        host.needs_restart.set(lacks_a_device);
+        if lacks_a_device {
+            count("started without a disk");
+            drives.remove(random(0..2) as usize);
+        }
         let mut stores = vec![Vec::new(); shards.into()];
-        for device in &host.devices {
-            let skips_syncs = world.has(Plant::LyingDevices);
-            let timed = Rc::new(TimedDevice { device: device.clone(), skips_syncs });
-            for (stores, shard) in stores.iter_mut().zip(recover(device, shards).await) {
-                let store = Store::new(shard, timed.clone(), pool.clone());
+        for drive in drives {
+            let opened = drive.open(shards, &POOL.with(Rc::clone)).await;
+            for (stores, store) in stores.iter_mut().zip(opened) {
                 stores.push(store.clone());
                 spawn(maintain(store.clone()));
                 spawn(async move { store.run().await });
             }
         }
+        world.fates.borrow_mut().fetches.retain(|(node, _)| *node != id);
+        let (hurries, hurried, links) = Default::default();
+        let agent = Rc::new(Agent { world: world.clone(), id, lacks_a_device, hurries, hurried });
         let most_writers = *pick(&[1, 100, 100]);
-        let shards = stores.into_iter().map(|it| Replicas::new(it, most_writers)).collect();
-        let links = RefCell::default();
-        let node = Rc::new(DataNode { world: world.clone(), id, shards, pool, links });
+        let shard = |stores| Replicas::new(stores, most_writers, agent.clone());
+        let shards = stores.into_iter().map(shard).collect();
+        let node = Rc::new(DataNode { world: world.clone(), id, shards, agent, links });
         spawn(node.clone().tick());
+        spawn(node.clone().scrub());
         (0..world.members.len()).for_each(|member| spawn(reporter::run(node.clone(), member)));
         host.port.listen(node).await;
     });
 }
 
-/// It takes time, so that it can be interrupted too.
-async fn recover(device: &Rc<SimDevice>, shards: u16) -> Vec<Shard> {
-    let steps = async {
-        loop {
-            sleep(random(0..5)).await;
-            device.step();
-        }
-    };
-    let (recovered, _) = select(pin!(device.recover(shards)), pin!(steps)).await.factor_first();
-    recovered.expect("a store must open after any crash")
-}
-
 async fn maintain(store: Rc<Store>) {
     while store.volume().health().is_ok() {
-        sleep(TICK_MS).await;
+        sleep(random(TICK_MS..3 * TICK_MS)).await;
         let effort = if one_in(20) { Effort::Thorough } else { Effort::Routine };
         let outcome = store.maintain(effort).await;
         assert!(outcome.is_ok() || store.volume().health().is_err(), "upkeep failed: {outcome:?}");
     }
+}
+
+/// A copy of `cells`, after `headroom` bytes of a page.
+pub fn buffer(headroom: usize, cells: &[u8]) -> Buffer {
+    let end = headroom + cells.len();
+    let mut buffer = POOL.with(|pool| pool.take(end)).slice(headroom..end);
+    buffer.fill().copy_from_slice(cells);
+    buffer
 }
 
 /// Sends a packet at once, and gives the future of the whole chain's reply.
@@ -122,17 +144,23 @@ impl DataNode {
         &self.shards[usize::from(block.shard(self.shards.len() as u16))]
     }
 
-    /// All that its stores have committed.
-    pub fn replicas(&self) -> Vec<Replica> {
-        let stores = self.shards.iter().flat_map(Replicas::stores);
-        stores.flat_map(|store| store.scan(0, usize::MAX).0).collect()
-    }
-
     async fn tick(self: Rc<Self>) {
         loop {
             sleep(TICK_MS).await;
             for shard in &self.shards {
+                shard.watch();
                 shard.tick().await;
+            }
+        }
+    }
+
+    /// Some processes leave rot unseen until the storm is over.
+    async fn scrub(self: Rc<Self>) {
+        let is_keen = one_in(2);
+        loop {
+            sleep(SCRUB_STEP_MS).await;
+            for shard in self.shards.iter().filter(|_| is_keen || self.world.is_calm.get()) {
+                shard.scrub(SCRUB_SLICES / SCRUB_STEPS, async |_| sleep(random(0..20)).await).await;
             }
         }
     }
@@ -143,10 +171,7 @@ impl DataNode {
             (Some(Plant::SkippedFlushes), Commit::Flush) => Commit::None,
             (_, commit) => commit,
         };
-        let headroom = Writer::headroom(call.format, call.offset);
-        let end = headroom + cells.len();
-        let mut buffer = self.pool.take(end).slice(headroom..end);
-        buffer.fill().copy_from_slice(&cells);
+        let buffer = buffer(Writer::headroom(call.format, call.offset), &cells);
         let forward = async |cells: &Buffer| self.forward(&call, cells);
         let outcome = self.shard(call.block).write(&call, buffer, forward).await;
         note(format_args!("node {}: {call:?} gives {outcome:?}", self.id.0));
@@ -167,11 +192,14 @@ impl DataNode {
         }
     }
 
-    /// Gives the bytes of the range, which no fault of this simulation may damage.
+    /// Gives the bytes of the range, verified as a client does.
     pub async fn read(self: Rc<Self>, call: Read) -> Result<Vec<u8>> {
         let (reply, cells) = self.shard(call.block).read(call).await?;
         let verdict = reply.format.verify(call.block, reply.offset, reply.len.into(), &cells);
-        verdict.expect("a replica is damaged");
+        let drives = &self.world.node(self.id).drives;
+        let has_rotted = drives.iter().any(|drive| drive.has_rotted(call.block));
+        assert!(verdict.is_ok() || has_rotted, "a replica is damaged: {verdict:?}");
+        verdict?;
         let mut bytes = vec![0; call.len as usize];
         reply.format.copy_data(&cells, (call.offset - reply.offset) as usize, &mut bytes);
         Ok(bytes)
@@ -179,7 +207,8 @@ impl DataNode {
 
     pub async fn fence(self: Rc<Self>, call: Fence) -> Result<Option<Replica>> {
         if self.world.has(Plant::LateFence) {
-            return Ok(self.replicas().into_iter().find(|replica| replica.block == call.block));
+            let held = self.shard(call.block).describe(call.block, call.min_stamp, 0);
+            return Ok(held.ok().map(|(replica, _)| replica));
         }
         let outcome = self.shard(call.block).fence(call).await;
         note(format_args!("node {}: {call:?} gives {outcome:?}", self.id.0));

@@ -9,6 +9,7 @@ use ringfs_control::state::{Call, Command};
 use ringfs_core::{LeaderId, codec};
 use ringfs_nvme::Signal;
 
+use crate::copies;
 use crate::oracle::Outcome;
 use crate::runtime::{Process, count, one_in, pick, random, record, skewed, sleep};
 use crate::world::World;
@@ -70,12 +71,13 @@ impl Log {
 
 fn has_quorum(world: &World) -> bool {
     let leader = world.log.leader.get();
-    leader.is_some_and(|(id, process)| world.members[id.member as usize].voter() == Some(process))
+    leader.is_some_and(|(_, process)| world.members.iter().any(|it| it.voter() == Some(process)))
 }
 
 fn commit(world: &World, Proposal { serial, command, call }: Proposal) {
     record(&command);
     let outcome = world.oracle.borrow_mut().commit(codec::decode(&command).unwrap(), call);
+    copies::follow_commit(world);
     world.log.push(Entry::Command { serial, command, outcome: Box::new(outcome) });
 }
 
@@ -102,7 +104,7 @@ pub async fn watch_leader(world: Rc<World>) {
 }
 
 pub fn elect(world: &World) {
-    let voters = (0..).zip(&world.members).filter_map(|(at, host)| Some((at, host.voter()?)));
+    let voters = world.members.iter().filter_map(|host| Some((host.id.get(), host.voter()?)));
     let candidates: Vec<_> = voters.collect();
     if candidates.is_empty() {
         return;

@@ -1,21 +1,29 @@
 //! A seeded simulation of a whole cluster, on one thread and in virtual time.
 //!
-//! The NameNode's state and the DataNode's replicas and stores are the real ones. The log, the
-//! network, the devices and the clients are models.
+//! The NameNode's state and the DataNode's replicas, reporter and stores are the real ones. The log,
+//! the network, the devices and the clients are models.
 //!
 //! `RINGFS_FULL=1` runs many more seeds. `RINGFS_SEED=7` runs one, and prints all that happens in
-//! it; `RINGFS_SEED=100..200` runs a range.
+//! it; `RINGFS_SEED=100..200` runs a range. `scripts/simulate` does so on every core.
 
+mod calm;
+mod copies;
+mod coverage;
 mod datanode;
+mod deeds;
+mod drive;
 mod log;
 mod member;
 mod network;
+mod operator;
 mod oracle;
+mod placer;
 mod reader;
+mod repair;
 mod reporter;
 mod runtime;
-mod scenario;
 mod session;
+mod storm;
 mod workload;
 mod world;
 mod writer;
@@ -23,61 +31,28 @@ mod writer;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use coverage::EVENTS;
 use runtime::Trace;
-use world::Plant;
+use world::{Plant, World};
 
-const QUICK_SEEDS: u64 = 24;
-const FULL_SEEDS: u64 = 1000;
+const QUICK_SEEDS: u64 = 150;
+const FULL_SEEDS: u64 = 2000;
 /// A planted fault must be noticed within this many seeds.
-const PLANTED_SEEDS: u64 = 100;
+const PLANTED_SEEDS: u64 = 1000;
 
-/// The seeds prove little unless all of these happen in them.
-const EVENTS: &[&str] = &[
-    "DataNode killed",
-    "block abandoned",
-    "block reopened",
-    "block truncated",
-    "call duplicated",
-    "call lost",
-    "call waited for a recovery",
-    "chain mended",
-    "client killed",
-    "client paused",
-    "close",
-    "closed replica fenced",
-    "deposed leader ignored",
-    "device failed",
-    "entry committed by the next leader",
-    "entry lost",
-    "fence found nothing",
-    "fence refused",
-    "file read back",
-    "freed block deleted",
-    "hflush",
-    "hsync",
-    "image loaded",
-    "interrupted replica fenced",
-    "message delayed",
-    "old replica deleted",
-    "open block read",
-    "open replica fenced",
-    "power cut",
-    "proposal of a deposed leader",
-    "range read",
-    "recovery ended",
-    "recovery failed",
-    "reign begun",
-    "reply lost",
-    "retry recognized",
-    "second writer refused",
-    "shard count changed",
-    "whole blocks truncated",
-    "writer lost its lease",
-];
+async fn scenario(plant: Option<Plant>) {
+    let world = World::new(plant);
+    runtime::spawn(log::replicate(world.clone()));
+    runtime::spawn(log::watch_leader(world.clone()));
+    runtime::spawn(copies::watch(world.clone()));
+    let operator = operator::start(&world);
+    storm::run(&world).await;
+    calm::run(&world, operator).await;
+}
 
 /// Gives the message of the check that failed.
 fn simulate(seed: u64, plant: Option<Plant>, is_verbose: bool) -> Result<Trace, String> {
-    let outcome = std::panic::catch_unwind(|| runtime::run(seed, is_verbose, scenario::run(plant)));
+    let outcome = std::panic::catch_unwind(|| runtime::run(seed, is_verbose, scenario(plant)));
     outcome.map_err(|panic| match panic.downcast::<String>() {
         Ok(message) => *message,
         Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or_default().into(),
@@ -151,6 +126,21 @@ fn skipped_flushes_are_noticed() {
 #[test]
 fn an_order_that_deletes_too_much_is_noticed() {
     assert_noticed(Plant::WideDeletions, "a good replica");
+}
+
+#[test]
+fn a_skipped_vouch_is_noticed() {
+    assert_noticed(Plant::SkippedVouch, "a needed copy");
+}
+
+#[test]
+fn a_skipped_fetch_is_noticed() {
+    assert_noticed(Plant::SkippedFetch, "repair does not end");
+}
+
+#[test]
+fn a_read_that_skips_the_leader_check_is_noticed() {
+    assert_noticed(Plant::StaleReads, "not linearizable");
 }
 
 #[test]

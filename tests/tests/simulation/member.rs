@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use crate::datanode::DataNode;
 use crate::log::Entry;
 use crate::runtime::{Process, count, note, now_ms, one_in, random, skewed, sleep, spawn};
-use crate::world::{Plant, World, config, empty_state, now};
+use crate::world::{Image, Plant, World, config, empty_state, now};
 
 const TICK_MS: u64 = 100;
 const PATIENCE_MS: u64 = 8000;
@@ -38,14 +38,19 @@ pub struct Member {
 pub fn start(world: &Rc<World>, number: usize) {
     let (world, process) = (world.clone(), Process::new());
     world.members[number].process.set(Some(process));
+    process.set_clock(world.members[number].clock.get());
     process.spawn_at(now_ms(), async move {
         let host = &world.members[number];
+        if host.is_wiped.get() {
+            host.image.replace(Some(leaders_image(&world).await));
+            host.is_wiped.set(false);
+            count("wiped member rejoined");
+        }
         let (applied, state) = match &*host.image.borrow() {
             Some((covered, image)) => {
                 count("image loaded");
                 let skipped = world.has(Plant::SkippedEntry) && *covered < world.log.len();
-                let state = State::load(&config(), &image[..], random(0..u64::MAX)).unwrap();
-                (covered + usize::from(skipped), state)
+                (covered + usize::from(skipped), load(image))
             }
             None => (0, empty_state()),
         };
@@ -57,15 +62,34 @@ pub fn start(world: &Rc<World>, number: usize) {
     });
 }
 
+fn load(image: &[u8]) -> State {
+    State::load(&config(), image, random(0..u64::MAX)).expect("an image must load")
+}
+
+/// It is out of date when it arrives, and has the leader's idea of where the replicas are.
+async fn leaders_image(world: &World) -> Image {
+    loop {
+        if let Some(leader) = world.leader().and_then(|host| host.port.server()) {
+            return leader.image().await;
+        }
+        sleep(TICK_MS).await;
+    }
+}
+
 impl Member {
     /// Lets `change` use the state, and carries out the actions that follow.
     pub fn drive<T>(self: &Rc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
         let outcome = change(&mut self.state.borrow_mut());
+        while self.state.borrow_mut().work() {}
         for action in std::iter::from_fn(|| self.state.borrow_mut().poll()) {
             note(format_args!("{action:?}"));
             self.act(action);
         }
         outcome
+    }
+
+    pub fn inspect<T>(&self, read: impl FnOnce(&State) -> T) -> T {
+        read(&self.state.borrow())
     }
 
     fn act(self: &Rc<Self>, action: Action) {
@@ -82,6 +106,29 @@ impl Member {
                 &node,
                 move |it| it.seal(call),
                 move |state, outcome| state.sealed(node.id, &call, outcome),
+            ),
+            Action::Fetch { node, call } => {
+                let sent = call.clone();
+                self.call(
+                    &node,
+                    move |it| it.fetch(sent),
+                    move |state, outcome| state.fetched(node.id, &call, outcome),
+                );
+            }
+            Action::Vouch { node, call } => self.call(
+                &node,
+                move |it| it.vouch(call),
+                move |state, outcome| state.vouched(node.id, &call, outcome),
+            ),
+            Action::Discard { node, call } => self.call(
+                &node,
+                move |it| it.discard(call),
+                move |state, outcome| state.discarded(node.id, &call, outcome),
+            ),
+            Action::BalanceDisks { node, call } => self.call(
+                &node,
+                move |it| it.balance_disks(call),
+                move |state, outcome| state.disks_balanced(node.id, &call, outcome),
             ),
             Action::Recovered { file, outcome } => {
                 count(if outcome.is_ok() { "recovery ended" } else { "recovery failed" });
@@ -102,6 +149,9 @@ impl Member {
         serve: impl FnOnce(Rc<DataNode>) -> F + Clone + 'static,
         report: impl FnOnce(&mut State, Result<R>) + 'static,
     ) {
+        if !self.reign.get().is_some_and(|reign| self.world.log.is_led_by(reign)) {
+            count("order of a deposed leader");
+        }
         let reply = self.world.node(node.id).port.dial().call_with_copies(PATIENCE_MS, serve);
         let member = self.clone();
         spawn(async move {
@@ -116,14 +166,40 @@ impl Member {
         answer.await.unwrap_or_else(|_| Err(error!(NotLeader, "it does not lead")))
     }
 
-    /// A linearizable read.
-    pub async fn query<T>(self: Rc<Self>, read: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        let (log, committed) = (&self.world.log, self.world.log.len());
-        let leads = self.reign.get().is_some_and(|reign| log.is_led_by(reign));
-        ensure!(leads, NotLeader, "it does not lead");
-        while self.applied.get() < committed {
-            sleep(5).await;
+    /// How many entries a read that starts now must see.
+    fn read_index(&self) -> Result<usize> {
+        let (log, reign) = (&self.world.log, self.reign.get());
+        if self.world.has(Plant::StaleReads) && reign.is_some() {
+            return Ok(self.applied.get());
         }
+        ensure!(reign.is_some_and(|reign| log.is_led_by(reign)), NotLeader, "it does not lead");
+        Ok(log.len())
+    }
+
+    async fn catch_up(&self, index: usize) {
+        let mut pause_ms = 2;
+        while self.applied.get() < index {
+            sleep(pause_ms).await;
+            pause_ms = (2 * pause_ms).min(1000);
+        }
+    }
+
+    pub async fn answer_as_leader<T>(
+        self: Rc<Self>,
+        read: impl FnOnce(&mut State) -> Result<T>,
+    ) -> Result<T> {
+        self.catch_up(self.read_index()?).await;
+        self.drive(read)
+    }
+
+    /// A follower asks the leader how far the log is committed.
+    pub async fn query<T>(self: Rc<Self>, read: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        let Some(leader) = self.world.leader().filter(|_| self.reign.get().is_none()) else {
+            return self.answer_as_leader(read).await;
+        };
+        let index = leader.port.dial().call(PATIENCE_MS, async |it| it.read_index()).await?;
+        self.catch_up(index).await;
+        count("follower read");
         self.drive(read)
     }
 
@@ -151,11 +227,26 @@ impl Member {
             while self.world.members[number].voter().is_none() {
                 sleep(TICK_MS).await;
             }
+            if lags && self.reign.get().is_none() && one_in(4) {
+                self.install(number, leaders_image(&self.world).await);
+                continue;
+            }
             for index in self.applied.replace(committed)..committed {
                 let entry = log.committed.borrow()[index].clone();
                 self.apply(&entry);
                 self.drive(|_| ());
             }
+        }
+    }
+
+    /// The leader has dropped the entries that this member lacks.
+    fn install(&self, number: usize, (covered, image): Image) {
+        let is_elected = self.world.log.leader.get().is_some_and(|it| it.1 == Process::current());
+        if covered > self.applied.get() && !is_elected {
+            count("image installed");
+            self.state.replace(load(&image));
+            self.applied.set(covered);
+            self.world.members[number].image.replace(Some((covered, image)));
         }
     }
 
@@ -193,10 +284,7 @@ impl Member {
 
     async fn tick(self: Rc<Self>, number: usize) {
         loop {
-            self.drive(|state| {
-                state.tick(now());
-                state.work()
-            });
+            self.drive(|state| state.tick(now()));
             let postponed = std::mem::take(&mut self.waiters.borrow_mut().postponed);
             postponed.into_iter().for_each(|(call, waiter)| self.submit(call, waiter));
             if one_in(150) {
@@ -206,12 +294,17 @@ impl Member {
         }
     }
 
-    /// The state goes on changing while its snapshot waits to be written.
     async fn checkpoint(self: Rc<Self>, number: usize) {
+        let image = self.image().await;
+        self.world.members[number].image.replace(Some(image));
+    }
+
+    /// The state goes on changing while its snapshot waits to be written.
+    async fn image(&self) -> Image {
         let (covered, snapshot) = (self.applied.get(), self.state.borrow().snapshot());
         sleep(skewed(1000)).await;
         let mut image = Vec::new();
         snapshot.write(&mut image).unwrap();
-        self.world.members[number].image.replace(Some((covered, image)));
+        (covered, image)
     }
 }

@@ -77,9 +77,8 @@ impl<T> Connection<T> {
         S: FnOnce(Rc<T>) -> F,
     {
         let (caller, callee) = (Process::current(), self.process);
-        let is_cut = move || caller.is_isolated() || callee.is_isolated();
         let (weather, is_broken) = (self.weather.clone(), self.is_broken.clone());
-        if is_cut() || strikes(&weather, "call lost") {
+        if !caller.reaches(callee) || strikes(&weather, "call lost") {
             is_broken.set(true);
         }
         let (reply, replied) = oneshot::channel();
@@ -93,7 +92,11 @@ impl<T> Connection<T> {
             let arrival = async {
                 let outcome = replied.await.ok();
                 // Some losses show at once, and some only as silence.
-                let is_lost = is_cut() || strikes(&weather, "reply lost");
+                let is_cut = !callee.reaches(caller);
+                if is_cut && outcome.is_some() && caller.reaches(callee) {
+                    count("reply lost on a one-way link");
+                }
+                let is_lost = is_cut || strikes(&weather, "reply lost");
                 sleep(if is_lost { skewed(patience_ms) } else { latency_ms(&weather) }).await;
                 outcome.filter(|_| !is_lost)
             };

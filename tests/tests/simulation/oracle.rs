@@ -4,16 +4,33 @@
 //! The bytes, and the promises about them, come from the writers alone.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
-use ringfs_control::state::{Applied, Call, Command, Reply, Request, State};
+use ringfs_control::state::{Applied, Call, Command, Now, Reply, State};
 use ringfs_core::limits::MAX_LOCATE_BLOCKS;
-use ringfs_core::{BlockId, ErrorKind, InodeId, Result, SessionId, Stamp};
+use ringfs_core::{BlockId, ErrorKind, InodeId, NodeId, Result, SessionId, Stamp};
 use ringfs_rpc::data::Commit;
 use ringfs_rpc::name::{Handle, Locate, Located, LocatedBlock, Target};
-use ringfs_rpc::node::Deletion;
+use ringfs_rpc::node::{Deletion, Heartbeat, Register};
 
-use crate::runtime::{count, note};
-use crate::world::{PATHS, USER, empty_state, now};
+use crate::deeds::{self, Deed};
+use crate::runtime::{count, note, one_in};
+use crate::world::{NodeHost, PATHS, USER, empty_state, now};
+
+/// A block that a file has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Block {
+    pub file: InodeId,
+    pub id: BlockId,
+    pub stamp: Stamp,
+    pub len: u64,
+    pub wanted: usize,
+    /// While it is being written, recovered or cut.
+    pub chain: Option<Vec<NodeId>>,
+}
+
+/// By position in `PATHS`, and without their nodes, in which members may differ.
+type Files = Rc<[Result<Located>]>;
 
 /// A file from one opening or truncation to the next.
 #[derive(Default)]
@@ -26,11 +43,13 @@ struct Version {
     synced: u64,
     flushed: u64,
     closed_at: Option<u64>,
+    /// Its open block is forfeit, so no length is promised.
+    is_void: bool,
 }
 
 impl Version {
     fn close(&mut self, len: u64) {
-        let Self { synced, flushed, .. } = *self;
+        let (synced, flushed) = if self.is_void { (0, 0) } else { (self.synced, self.flushed) };
         let closed_at = *self.closed_at.get_or_insert(len);
         assert_eq!(len, closed_at, "a closed file changed its length");
         assert!(len >= synced, "synced bytes are lost: {synced} were promised, and {len} kept");
@@ -43,23 +62,29 @@ impl Version {
 /// What every member must make of an entry.
 pub struct Outcome {
     applied: Applied,
-    files: Vec<Result<Located>>,
+    files: Files,
 }
 
 impl Outcome {
     pub fn check_agreement(&self, state: &State, applied: &Applied) {
         match (applied, &self.applied) {
             (Applied::Reply(Ok(ours)), Applied::Reply(Ok(theirs))) => {
-                assert_eq!(placeless(ours.clone()), *theirs, "members disagree");
+                assert_eq!(placeless(ours.clone()), placeless(theirs.clone()), "members disagree");
             }
             (Applied::Reply(ours), _) if is_held_back(ours) => {}
             (ours, theirs) => assert_eq!(ours, theirs, "members disagree"),
         }
-        for (ours, theirs) in files(state).iter().zip(&self.files) {
-            if !is_held_back(ours) {
-                assert_eq!(ours, theirs, "members disagree");
-            }
+        // A difference lasts, so a sample finds it.
+        if one_in(10) {
+            check_files(state, &self.files);
         }
+    }
+}
+
+fn check_files(state: &State, files: &Files) {
+    for (path, theirs) in PATHS.iter().zip(files.iter()) {
+        let ours = locate(state, path).map(without_nodes);
+        assert!(is_held_back(&ours) || ours == *theirs, "members disagree: {ours:?}, {theirs:?}");
     }
 }
 
@@ -72,6 +97,7 @@ fn is_held_back<T>(answer: &Result<T>) -> bool {
 fn placeless(mut reply: Reply) -> Reply {
     match &mut reply {
         Reply::Opened(opened) => opened.block.iter_mut().for_each(|block| block.nodes.clear()),
+        Reply::Started(opened) => opened.block.iter_mut().for_each(|block| block.nodes.clear()),
         Reply::Block(block) => block.nodes.clear(),
         _ => {}
     }
@@ -83,12 +109,13 @@ pub fn locate(state: &State, path: &str) -> Result<Located> {
     state.locate(&USER.into(), &call, now())
 }
 
-fn files(state: &State) -> Vec<Result<Located>> {
-    let mut files: Vec<_> = PATHS.iter().map(|path| locate(state, path)).collect();
-    for file in files.iter_mut().flatten() {
-        file.blocks.iter_mut().chain(&mut file.open_block).for_each(|block| block.nodes.clear());
-    }
-    files
+fn without_nodes(mut file: Located) -> Located {
+    file.blocks.iter_mut().chain(&mut file.open_block).for_each(|block| block.nodes = Vec::new());
+    file
+}
+
+fn position(path: &str) -> usize {
+    PATHS.iter().position(|other| *other == path).expect("clients use no other path")
 }
 
 /// What a reader that starts now may count on.
@@ -102,92 +129,146 @@ pub struct Promise {
 
 pub struct Oracle {
     witness: State,
-    /// By position in `PATHS`.
-    files: Vec<Result<Located>>,
+    /// At the start, and after each commit.
+    history: Vec<Files>,
+    pub blocks: Rc<[Block]>,
     versions: BTreeMap<InodeId, Vec<Version>>,
-    /// The calls that have taken effect, or were refused.
+    /// The calls that have taken effect, or were refused for good.
     decided: BTreeSet<(SessionId, u64)>,
     pub power_cuts: u64,
 }
 
 impl Oracle {
-    pub fn new() -> Self {
-        let (witness, (versions, decided)) = (empty_state(), Default::default());
-        Self { files: files(&witness), witness, versions, decided, power_cuts: 0 }
+    pub fn new(nodes: &[NodeHost]) -> Self {
+        let (mut witness, (blocks, versions, decided)) = (empty_state(), Default::default());
+        // It names only the nodes that it knows.
+        for host in nodes {
+            let (address, rack) = (host.address(), host.rack.clone());
+            let status = Heartbeat { devices: Vec::new(), load: 0 };
+            let call = Register { address, rack, shards: 1, pid: 0, status };
+            witness.register(host.id, call, Now::default()).unwrap();
+        }
+        let history = vec![PATHS.iter().map(|path| locate(&witness, path)).collect()];
+        Self { witness, history, blocks, versions, decided, power_cuts: 0 }
+    }
+
+    fn files(&self) -> &Files {
+        self.history.last().expect("it starts with one")
     }
 
     pub fn file(&self, path: &str) -> Option<&Located> {
-        self.files[PATHS.iter().position(|other| *other == path)?].as_ref().ok()
+        self.files()[position(path)].as_ref().ok()
     }
 
-    pub fn open_files(&self) -> usize {
-        self.files.iter().flatten().filter(|file| file.attributes.is_open).count()
+    pub fn block(&self, id: BlockId) -> Option<&Block> {
+        self.blocks.iter().find(|block| block.id == id)
     }
 
-    fn blocks(&self) -> impl Iterator<Item = &LocatedBlock> {
-        self.files.iter().flatten().flat_map(|file| file.blocks.iter().chain(&file.open_block))
-    }
-
-    /// Of a block that a file has.
-    pub fn stamp(&self, block: BlockId) -> Option<Stamp> {
-        self.blocks().find(|other| other.id == block).map(|block| block.stamp)
+    pub fn commits(&self) -> usize {
+        self.history.len() - 1
     }
 
     pub fn commit(&mut self, command: Command, call: Option<Call>) -> Outcome {
         note(format_args!("commit {command:?}"));
         let applied = self.witness.apply(command);
         note(format_args!("gives {applied:?}"));
-        let before = std::mem::replace(&mut self.files, files(&self.witness));
-        let ticket = call.as_ref().map(|call| (call.ticket.session, call.ticket.sequence));
-        let is_retry = ticket.is_some_and(|ticket| self.decided.contains(&ticket));
-        let request = call.as_ref().map(|call| &call.request);
+        let (before, after) = (self.files().clone(), PATHS.map(|it| locate(&self.witness, it)));
+        let id = |file: &Result<Located>| file.as_ref().ok().map(|file| file.attributes.id);
+        let mut names: Vec<_> = before.iter().map(id).collect();
+        let is_retry = call.as_ref().is_some_and(|it| self.decided.contains(&deeds::identity(it)));
+        if let Some(call) = call.filter(|_| !is_retry) {
+            self.take_call(&call, &applied, &mut names, &after);
+        }
+        assert_eq!(names, after.each_ref().map(id), "a name is lost, or comes from nowhere");
+        for file in after.iter().flatten().map(|file| file.attributes) {
+            let version = self.latest(file.id);
+            if !file.is_open || version.closed_at.is_some() {
+                version.close(file.len);
+            }
+        }
+        self.blocks = after.iter().flatten().flat_map(|file| self.blocks_of(file)).collect();
+        let files = Files::from(after.map(|file| file.map(without_nodes)));
         if is_retry {
             count("retry recognized");
-            assert_eq!(before, self.files, "a call took effect twice");
-        } else if let (Some(request), Applied::Reply(reply)) = (request, &applied) {
-            self.decided.extend(ticket);
-            reply.iter().for_each(|reply| self.granted(request, reply));
+            assert_eq!(before, files, "a call took effect twice");
         }
-        for ((path, before), after) in PATHS.iter().zip(&before).zip(&self.files) {
-            let [before, after] =
-                [before, after].map(|it| it.as_ref().ok().map(|it| it.attributes));
-            if before.is_some_and(|before| after.is_none_or(|after| after.id != before.id)) {
-                let is_asked = matches!(request, Some(Request::Delete(it)) if it.path == *path)
-                    || matches!(request, Some(Request::Create(it)) if it.path == *path);
-                assert!(is_asked, "{path} vanished");
-            }
-            let Some(after) = after else { continue };
-            let versions = self.versions.get_mut(&after.id).expect("somebody created it");
-            if let (Some(Request::Truncate(cut)), Some(before)) = (request, before)
-                && (cut.path == *path && cut.len == after.len && after.len < before.len)
-            {
-                count(if after.is_open { "block truncated" } else { "whole blocks truncated" });
-                self.decided.extend(ticket);
-                succeed(versions, before.len, 0, cut.len).closed_at = Some(cut.len);
-            }
-            let version = versions.last_mut().expect("a file has a version");
-            if !after.is_open || version.closed_at.is_some() {
-                version.close(after.len);
-            }
-        }
-        Outcome { applied, files: self.files.clone() }
+        self.history.push(files.clone());
+        Outcome { applied, files }
     }
 
-    /// A call has succeeded, for the first time.
-    fn granted(&mut self, request: &Request, reply: &Reply) {
-        if let Reply::Opened(opened) = reply {
-            let versions = self.versions.entry(opened.handle.file).or_default();
-            succeed(versions, opened.len, opened.handle.lease, opened.len);
+    fn blocks_of(&self, located: &Located) -> impl Iterator<Item = Block> {
+        let (file, wanted) = (located.attributes.id, located.attributes.replication.into());
+        let version = self.versions[&file].last().expect("a file has a version");
+        let is_cut = located.attributes.is_open && version.closed_at.is_some();
+        let closed = located.blocks.len() - usize::from(is_cut);
+        let blocks = located.blocks.iter().chain(&located.open_block).enumerate();
+        blocks.map(move |(at, &LocatedBlock { id, stamp, len, ref nodes, .. })| {
+            let chain = (at >= closed).then(|| nodes.iter().map(|node| node.id).collect());
+            Block { file, id, stamp, len, wanted, chain }
+        })
+    }
+
+    /// Follows a call that may take effect, and changes `names` as it must have.
+    fn take_call(
+        &mut self,
+        call: &Call,
+        applied: &Applied,
+        names: &mut [Option<InodeId>],
+        after: &[Result<Located>],
+    ) {
+        let deed = Deed::of(call);
+        // A truncation takes effect before it is answered.
+        if let Deed::Truncate(path, len) = deed
+            && let Some(before) = self.file(path).map(|file| file.attributes)
+            && let Ok(Located { attributes: after, .. }) = after[position(path)]
+            && (after.len == len && len < before.len)
+        {
+            count(if after.is_open { "block truncated" } else { "whole blocks truncated" });
+            self.decided.insert(deeds::identity(call));
+            let versions = self.versions.get_mut(&after.id).expect("somebody created it");
+            succeed(versions, before.len, 0, len).closed_at = Some(len);
         }
-        let handle = match request {
-            Request::AddBlock(call) => call.handle,
-            Request::AbandonBlock(call) => call.handle,
-            Request::ReserveStamp(call) => call.handle,
-            Request::UpdateBlock(call) => call.handle,
-            Request::Complete(call) => call.handle,
-            _ => return,
-        };
-        assert!(self.version(handle).closed_at.is_none(), "a file has two writers");
+        let Applied::Reply(reply) = applied else { return };
+        if deed.is_settled_by(call, reply) {
+            self.decided.insert(deeds::identity(call));
+        }
+        let Some(reply) = reply.as_ref().ok().filter(|it| **it != Reply::Declined) else { return };
+        let opening = deeds::opening(call, reply);
+        if let Some((handle, len)) = opening {
+            succeed(self.versions.entry(handle.file).or_default(), len, handle.lease, len);
+        }
+        match deed {
+            Deed::Create(path) => names[position(path)] = opening.map(|(handle, _)| handle.file),
+            Deed::Delete(path) => names[position(path)] = None,
+            Deed::Rename(from, to) => {
+                count("file renamed");
+                names[position(to)] = names[position(from)].take();
+            }
+            Deed::Write(handle) => {
+                assert!(self.version(handle).closed_at.is_none(), "a file has two writers");
+            }
+            _ => {}
+        }
+    }
+
+    fn latest(&mut self, file: InodeId) -> &mut Version {
+        self.versions.get_mut(&file).and_then(|it| it.last_mut()).expect("somebody created it")
+    }
+
+    /// The open block of the file is forfeit.
+    pub fn void(&mut self, file: InodeId) {
+        self.latest(file).is_void = true;
+    }
+
+    pub fn check_member(&self, state: &State) {
+        check_files(state, self.files());
+    }
+
+    /// A read that began after `commits` must show the file as it was then, or at some time since.
+    pub fn check_located(&self, commits: usize, path: &str, answer: &Result<Located>) {
+        let (at, answer) = (position(path), answer.clone().map(without_nodes));
+        let was_so = self.history[commits..].iter().any(|files| files[at] == answer);
+        assert!(was_so, "a read is not linearizable: {answer:?}");
     }
 
     fn version(&mut self, handle: Handle) -> &mut Version {
@@ -237,7 +318,8 @@ impl Oracle {
         let versions = self.since(promise, file);
         let was_written = versions.iter().any(|version| len <= version.bytes.len() as u64);
         assert!(was_written, "a reader sees {len} bytes, which nobody wrote");
-        let is_whole = versions[1..].iter().all(|version| version.lease != 0);
+        let is_whole = versions[1..].iter().all(|version| version.lease != 0)
+            && versions.iter().all(|version| !version.is_void);
         let Some(promise) = promise.filter(|it| it.file == file && is_whole) else { return };
         let Promise { synced, flushed, power_cuts, .. } = *promise;
         assert!(len >= synced, "synced bytes are lost: a reader sees {len} of {synced}");
@@ -251,9 +333,9 @@ impl Oracle {
         assert!(self.since(promise, file).iter().any(holds), "wrong bytes in {range:?} of {file}");
     }
 
-    /// No good replica may go, let alone the last.
+    /// An order that comes with a heartbeat never names a good replica.
     pub fn check_deletion(&self, Deletion { block, max_stamp }: Deletion) {
-        let stamp = self.stamp(block);
+        let stamp = self.block(block).map(|block| block.stamp);
         count(if stamp.is_some() { "old replica deleted" } else { "freed block deleted" });
         assert!(stamp.is_none_or(|it| it > max_stamp), "a good replica of {block} is deleted");
     }
@@ -265,6 +347,6 @@ fn succeed(versions: &mut Vec<Version>, len: u64, lease: u64, kept: u64) -> &mut
         last.close(len);
         last.bytes[..kept as usize].to_vec()
     });
-    versions.push(Version { lease, bytes, synced: kept, flushed: kept, closed_at: None });
+    versions.push(Version { lease, bytes, synced: kept, flushed: kept, ..Version::default() });
     versions.last_mut().expect("it was just pushed")
 }

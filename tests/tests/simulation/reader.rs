@@ -2,38 +2,58 @@
 
 use std::rc::Rc;
 
-use ringfs_core::{Result, error};
+use ringfs_core::{ErrorKind, Result, error};
 use ringfs_rpc::data::{NodeAddress, Read, VisibleLength};
-use ringfs_rpc::name::LocatedBlock;
+use ringfs_rpc::name::{LocatedBlock, ReportCorrupt};
 
 use crate::datanode::DataNode;
 use crate::oracle::locate;
 use crate::runtime::{count, random, skewed};
 use crate::session::Session;
-use crate::world::World;
 
 const PATIENCE_MS: u64 = 1000;
 
-/// Asks the nodes in turn, from any one, until one answers.
+/// Asks a block's nodes in turn, from any one, until one answers. The error is `MissingReplica`
+/// only if all say so.
 async fn ask<T: 'static, F: Future<Output = Result<T>> + 'static>(
-    world: &World,
-    nodes: &[NodeAddress],
+    session: &Session,
+    block: &LocatedBlock,
     serve: impl FnOnce(Rc<DataNode>) -> F + Clone,
 ) -> Result<T> {
-    let mut outcome = Err(error!(NoReplicas, "no DataNode has the block"));
-    for node in nodes.iter().cycle().skip(random(0..12) as usize).take(nodes.len()) {
-        outcome = world.node(node.id).port.dial().call(PATIENCE_MS, serve.clone()).await;
-        if outcome.is_ok() {
-            break;
+    let (nodes, mut failure) = (&block.nodes, None);
+    for &NodeAddress { id: node, .. } in
+        nodes.iter().cycle().skip(random(0..12) as usize).take(nodes.len())
+    {
+        let cause =
+            match session.world.node(node).port.dial().call(PATIENCE_MS, serve.clone()).await {
+                Ok(answer) => return Ok(answer),
+                Err(cause) => cause,
+            };
+        if cause.kind == ErrorKind::Corrupt {
+            count("reader met rot");
+            let call = ReportCorrupt { block: block.id, stamp: block.stamp, node };
+            let report = move |state: &mut ringfs_control::state::State| {
+                state.report_corrupt(&call);
+                Ok(())
+            };
+            session.ask_leader(report).await?;
+        }
+        if failure.is_none() || cause.kind != ErrorKind::MissingReplica {
+            failure = Some(cause);
         }
     }
-    outcome
+    Err(failure.unwrap_or_else(|| error!(NoReplicas, "no DataNode has the block")))
 }
 
 /// The bytes from `offset` to `end` of a block.
-pub async fn fetch(world: &World, block: &LocatedBlock, offset: u64, end: u64) -> Result<Vec<u8>> {
+pub async fn fetch(
+    session: &Session,
+    block: &LocatedBlock,
+    offset: u64,
+    end: u64,
+) -> Result<Vec<u8>> {
     let call = Read { block: block.id, stamp: block.stamp, offset, len: (end - offset) as u32 };
-    ask(world, &block.nodes, move |node| node.read(call)).await
+    ask(session, block, move |node| node.read(call)).await
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,21 +67,29 @@ pub enum Extent {
 pub async fn read(session: &Session, path: &'static str, extent: Extent) -> Result<()> {
     let world = &session.world;
     let promise = world.oracle.borrow().promise(path);
-    let located = session.query(move |state| locate(state, path)).await?;
+    let commits = world.oracle.borrow().commits();
+    let located = session.query(move |state| locate(state, path)).await;
+    if !located.as_ref().is_err_and(|error| error.kind != ErrorKind::NotFound) {
+        world.oracle.borrow().check_located(commits, path, &located);
+    }
+    let located = located?;
     let (file, mut len, mut blocks) =
         (located.attributes.id, located.attributes.len, located.blocks);
-    if let Some(mut block) = located.open_block.filter(|block| block.len > 0) {
+    if let Some(mut block) = located.open_block {
         let call = VisibleLength { block: block.id, stamp: block.stamp };
         let visible = async move |it: Rc<DataNode>| it.shard(call.block).visible_length(call).await;
-        block.len = block.len.max(ask(world, &block.nodes, visible).await?);
+        match ask(session, &block, visible).await {
+            Err(cause) if cause.kind == ErrorKind::MissingReplica && block.len == 0 => {}
+            visible => block.len = block.len.max(visible?),
+        }
         count("open block read");
         len = block.offset + block.len;
-        blocks.push(block);
+        blocks.extend((block.len > 0).then_some(block));
     }
     world.oracle.borrow().check_length(promise.as_ref(), file, len);
 
     let check = async |block: &LocatedBlock, offset: u64| -> Result<()> {
-        let bytes = fetch(world, block, offset, block.len).await?;
+        let bytes = fetch(session, block, offset, block.len).await?;
         world.oracle.borrow().check_bytes(promise.as_ref(), file, block.offset + offset, &bytes);
         count("range read");
         Ok(())

@@ -1,7 +1,8 @@
 //! An executor with a virtual clock and one random generator, on the calling thread.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::pin::pin;
@@ -22,13 +23,60 @@ pub struct Trace {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Process(usize);
 
+/// A machine's own idea of the time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Clock {
+    pub offset_ms: u64,
+    /// How much faster it runs than true time, in thousandths.
+    pub drift: i64,
+    /// From the steady clock to the wall clock. It can jump.
+    pub epoch_ms: u64,
+}
+
+impl Clock {
+    pub fn steady_ms(self) -> u64 {
+        (self.offset_ms + now_ms()).saturating_add_signed(now_ms() as i64 * self.drift / 1000)
+    }
+}
+
 #[derive(Default)]
 struct Condition {
+    clock: Clock,
     is_dead: bool,
     isolated_until_ms: u64,
+    /// The processes that it cannot send to, and until when.
+    unreachable: Vec<(Process, u64)>,
+    tasks: Vec<usize>,
     /// While it is paused, the tasks that have woken.
-    held: Option<Vec<u64>>,
+    held: Option<Vec<usize>>,
 }
+
+struct Timer {
+    due_ms: u64,
+    serial: u64,
+    waker: Waker,
+}
+
+/// The earliest is the greatest.
+impl Ord for Timer {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.due_ms.cmp(&self.due_ms).then(other.serial.cmp(&self.serial))
+    }
+}
+
+impl PartialOrd for Timer {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Timer {
+    fn eq(&self, other: &Self) -> bool {
+        self.serial == other.serial
+    }
+}
+
+impl Eq for Timer {}
 
 #[derive(Default)]
 struct Runtime {
@@ -37,11 +85,24 @@ struct Runtime {
     serial: u64,
     current: Process,
     processes: Vec<Condition>,
-    tasks: BTreeMap<u64, (Process, Waker, LocalBoxFuture<'static, ()>)>,
-    ready: VecDeque<u64>,
-    timers: BTreeMap<(u64, u64), Waker>,
+    /// By id. One that has ended leaves a gap.
+    tasks: Vec<Option<(Process, Waker, LocalBoxFuture<'static, ()>)>>,
+    ready: VecDeque<usize>,
+    timers: BinaryHeap<Timer>,
     trace: Trace,
     is_verbose: bool,
+}
+
+impl Runtime {
+    fn wake_at(&mut self, due_ms: u64, waker: Waker) {
+        self.serial += 1;
+        self.timers.push(Timer { due_ms, serial: self.serial, waker });
+    }
+
+    fn digest(&mut self, fact: u64) {
+        let mixed = (self.trace.digest ^ fact).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        self.trace.digest = mixed.rotate_left(29).wrapping_add(self.now_ms);
+    }
 }
 
 thread_local! {
@@ -52,7 +113,7 @@ fn with<T>(action: impl FnOnce(&mut Runtime) -> T) -> T {
     RUNTIME.with_borrow_mut(action)
 }
 
-struct TaskId(u64);
+struct TaskId(usize);
 
 impl Wake for TaskId {
     fn wake(self: Arc<Self>) {
@@ -83,25 +144,24 @@ pub fn run(seed: u64, is_verbose: bool, main: impl Future<Output = ()> + 'static
         if let Some(task) = with(|it| it.ready.pop_front()) {
             poll(task);
         } else {
-            let ((due_ms, _), waker) = with(|it| it.timers.pop_first()).expect("a deadlock");
-            with(|it| it.now_ms = due_ms);
-            waker.wake();
+            let timer = with(|it| it.timers.pop().inspect(|timer| it.now_ms = timer.due_ms));
+            timer.expect("a deadlock").waker.wake();
         }
     }
     with(|it| it.trace.clone())
 }
 
-fn poll(id: u64) {
+fn poll(id: usize) {
     let runnable = with(|it| {
-        it.current = it.tasks.get(&id)?.0;
-        let Some(held) = &mut it.processes[it.current.0].held else { return it.tasks.remove(&id) };
+        it.current = it.tasks[id].as_ref()?.0;
+        it.digest(id as u64);
+        let Some(held) = &mut it.processes[it.current.0].held else { return it.tasks[id].take() };
         held.push(id);
         None
     });
     let Some((process, waker, mut task)) = runnable else { return };
-    record(id);
     if task.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
-        with(|it| it.tasks.insert(id, (process, waker, task)));
+        with(|it| it.tasks[id] = Some((process, waker, task)));
     }
 }
 
@@ -123,17 +183,17 @@ impl Process {
             return;
         }
         with(|it| {
-            it.serial += 1;
-            let waker = Waker::from(Arc::new(TaskId(it.serial)));
-            it.timers.insert((due_ms, it.serial), waker.clone());
-            it.tasks.insert(it.serial, (self, waker, Box::pin(task)));
+            let waker = Waker::from(Arc::new(TaskId(it.tasks.len())));
+            it.wake_at(due_ms, waker.clone());
+            it.processes[self.0].tasks.push(it.tasks.len());
+            it.tasks.push(Some((self, waker, Box::pin(task))));
         });
     }
 
     pub fn kill(self) {
         let tasks: Vec<_> = with(|it| {
             it.processes[self.0].is_dead = true;
-            it.tasks.extract_if(.., |_, task| task.0 == self).collect()
+            it.processes[self.0].tasks.iter().filter_map(|&id| it.tasks[id].take()).collect()
         });
         drop(tasks);
     }
@@ -149,16 +209,33 @@ impl Process {
         with(|it| it.processes[self.0].isolated_until_ms = it.now_ms + ms);
     }
 
+    pub fn clock(self) -> Clock {
+        with(|it| it.processes[self.0].clock)
+    }
+
+    pub fn set_clock(self, clock: Clock) {
+        with(|it| it.processes[self.0].clock = clock);
+    }
+
     pub fn is_dead(self) -> bool {
         with(|it| it.processes[self.0].is_dead)
     }
 
-    pub fn is_isolated(self) -> bool {
-        with(|it| it.now_ms < it.processes[self.0].isolated_until_ms)
+    /// Its messages to `other` are lost for a while. Those that come back are not.
+    pub fn cut_link(self, other: Self, ms: u64) {
+        with(|it| it.processes[self.0].unreachable.push((other, it.now_ms + ms)));
+    }
+
+    pub fn reaches(self, other: Self) -> bool {
+        with(|it| {
+            let (from, to) = (&it.processes[self.0], &it.processes[other.0]);
+            it.now_ms >= from.isolated_until_ms.max(to.isolated_until_ms)
+                && !from.unreachable.iter().any(|cut| cut.0 == other && it.now_ms < cut.1)
+        })
     }
 
     pub fn is_responsive(self) -> bool {
-        !self.is_dead() && !self.is_isolated() && with(|it| it.processes[self.0].held.is_none())
+        !self.is_dead() && self.reaches(self) && with(|it| it.processes[self.0].held.is_none())
     }
 }
 
@@ -176,10 +253,7 @@ pub async fn sleep(ms: u64) {
         if std::mem::replace(&mut is_set, true) {
             return if now_ms() >= due_ms { Poll::Ready(()) } else { Poll::Pending };
         }
-        with(|it| {
-            it.serial += 1;
-            it.timers.insert((due_ms, it.serial), context.waker().clone());
-        });
+        with(|it| it.wake_at(due_ms, context.waker().clone()));
         Poll::Pending
     })
     .await;
@@ -217,11 +291,9 @@ pub fn random_bytes(len: u64) -> Vec<u8> {
 
 /// Adds a fact to the digest.
 pub fn record(fact: impl Hash) {
-    with(|it| {
-        let mut hasher = DefaultHasher::new();
-        (it.trace.digest, it.now_ms, fact).hash(&mut hasher);
-        it.trace.digest = hasher.finish();
-    });
+    let mut hasher = DefaultHasher::new();
+    fact.hash(&mut hasher);
+    with(|it| it.digest(hasher.finish()));
 }
 
 pub fn count(event: &'static str) {

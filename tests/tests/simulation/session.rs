@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use ringfs_control::state::{Call, Reply, Request, State};
+use ringfs_control::state::{Call, Reply, Request, State, hadoop};
 use ringfs_core::{Error, ErrorKind, Result, SessionId};
 use ringfs_rpc::name::{Mutation, Ticket};
 
 use crate::member::Member;
-use crate::runtime::{now_ms, random, sleep};
+use crate::runtime::{now_ms, one_in, random, sleep};
 use crate::world::{SOFT_LIMIT_MS, USER, World, now};
 
 const ATTEMPT_MS: u64 = 3000;
@@ -16,7 +16,9 @@ const PATIENCE_MS: u64 = 15_000;
 
 pub struct Session {
     pub world: Rc<World>,
-    id: SessionId,
+    /// The name that holds its leases, if it speaks Hadoop's protocol.
+    name: String,
+    pub id: SessionId,
     sequence: Cell<u64>,
     /// The member that it believes to lead.
     member: Cell<usize>,
@@ -25,7 +27,8 @@ pub struct Session {
 impl Session {
     pub fn new(world: &Rc<World>) -> Self {
         let (sequence, member) = Default::default();
-        Self { world: world.clone(), id: SessionId(random(0..u64::MAX)), sequence, member }
+        let name = format!("client{}", random(0..u64::MAX));
+        Self { world: world.clone(), id: hadoop::session(&name), name, sequence, member }
     }
 
     /// One at a time.
@@ -40,10 +43,29 @@ impl Session {
         self.retry(move |member| member.mutate(call)).await?.try_into()
     }
 
+    pub async fn hadoop(&self, request: hadoop::Request) -> Result<Reply> {
+        let call = self.sequence.replace(self.sequence.get() + 1) as i32;
+        let retry = Some(hadoop::RetryId { client: u128::from(self.id.0).to_le_bytes(), call });
+        let call = hadoop::Call { client: self.name.clone(), retry, request }.by(USER.into());
+        self.retry(move |member| member.mutate(call)).await
+    }
+
+    /// A call that only the leader answers.
+    pub async fn ask_leader<T: 'static>(
+        &self,
+        read: impl FnOnce(&mut State) -> Result<T> + Clone + 'static,
+    ) -> Result<T> {
+        self.retry(move |member| member.answer_as_leader(read)).await
+    }
+
+    /// A linearizable read, from any member.
     pub async fn query<T: 'static>(
         &self,
         read: impl FnOnce(&mut State) -> Result<T> + Clone + 'static,
     ) -> Result<T> {
+        if one_in(3) {
+            self.member.set(random(0..self.world.members.len() as u64) as usize);
+        }
         self.retry(move |member| member.query(read)).await
     }
 
@@ -56,7 +78,7 @@ impl Session {
                 Ok(())
             };
             // A writer that has lost its lease learns that from its own next call.
-            let _ = self.query(renew).await;
+            let _ = self.ask_leader(renew).await;
         }
     }
 

@@ -7,21 +7,24 @@ use std::time::Duration;
 use ringfs_control::state::{Genesis, Now, State};
 use ringfs_core::config::NameNodeConfig;
 use ringfs_core::{ClusterId, LeaderId, NodeId};
-use ringfs_nvme::sim::SimDevice;
 
+use crate::copies::Fates;
 use crate::datanode::DataNode;
+use crate::drive::Drive;
 use crate::log::Log;
 use crate::member::Member;
 use crate::network::{Port, Weather};
 use crate::oracle::Oracle;
-use crate::runtime::{Process, now_ms, pick, random};
+use crate::runtime::{Clock, Process, count, note, now_ms, one_in, pick, random};
 
 /// Few, so that clients meet.
 pub const PATHS: [&str; 5] = ["/a", "/b", "/c", "/d", "/e"];
 pub const USER: &str = "root";
 pub const SOFT_LIMIT_MS: u64 = 3000;
 pub const HARD_LIMIT_MS: u64 = 12_000;
-const DEVICE_BYTES: u64 = 256 << 20;
+const REPAIR_DELAY_MS: u64 = 12_000;
+/// How far wall clocks are apart.
+pub const SKEW_MS: u64 = 120_000;
 
 /// A fault in the harness's own drivers, which the checks must notice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +44,12 @@ pub enum Plant {
     SkippedEntry,
     /// A writer changes a byte before it computes the checksum.
     FlippedByte,
+    /// DataNodes vouch for replicas without looking at them.
+    SkippedVouch,
+    /// DataNodes say that they have fetched a block, and have not.
+    SkippedFetch,
+    /// A leader answers reads without asking whether it still leads.
+    StaleReads,
 }
 
 pub struct World {
@@ -48,54 +57,137 @@ pub struct World {
     pub weather: Weather,
     pub log: Log,
     pub oracle: RefCell<Oracle>,
+    pub fates: RefCell<Fates>,
+    /// The storm is over.
+    pub is_calm: Cell<bool>,
     pub members: Vec<MemberHost>,
     pub nodes: Vec<NodeHost>,
 }
 
+/// With the count of entries that it covers.
+pub type Image = (usize, Vec<u8>);
+
 pub struct MemberHost {
+    pub id: Cell<u64>,
     pub process: Cell<Option<Process>>,
     pub port: Port<Member>,
+    pub clock: Cell<Clock>,
     /// Until then it reaches clients and DataNodes, but no other member.
     pub cut_off_until_ms: Cell<u64>,
-    /// With the count of entries that it covers.
-    pub image: RefCell<Option<(usize, Vec<u8>)>>,
+    pub image: RefCell<Option<Image>>,
+    /// It has lost its disk, and needs the leader's image.
+    pub is_wiped: Cell<bool>,
 }
 
 impl MemberHost {
     /// Its process, if that can take part in the log.
     pub fn voter(&self) -> Option<Process> {
-        self.process
-            .get()
-            .filter(|it| it.is_responsive() && now_ms() >= self.cut_off_until_ms.get())
+        let takes_part = now_ms() >= self.cut_off_until_ms.get() && !self.is_wiped.get();
+        self.process.get().filter(|it| takes_part && it.is_responsive())
+    }
+
+    pub fn stop(&self) {
+        self.process.take().into_iter().for_each(Process::kill);
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// It has yet to join.
+    Spare,
+    /// It runs, or will be started again.
+    Present,
+    /// The operator has stopped it, and will start it again.
+    Away,
+    Gone,
+}
+
 pub struct NodeHost {
+    pub id: NodeId,
+    pub rack: String,
+    pub presence: Cell<Presence>,
     pub process: Cell<Option<Process>>,
     pub port: Port<DataNode>,
-    pub devices: Vec<Rc<SimDevice>>,
+    pub clock: Clock,
+    pub drives: Vec<Rc<Drive>>,
     pub shards: Cell<u16>,
+    /// A drive is out of order until it starts again.
+    pub needs_restart: Cell<bool>,
     /// The latest that it has heard from.
     pub leader: Cell<LeaderId>,
+}
+
+impl NodeHost {
+    pub fn address(&self) -> String {
+        format!("10.0.0.{}:9866", self.id.0)
+    }
+}
+
+pub fn clock() -> Clock {
+    let drift = if one_in(2) { 0 } else { random(0..700) as i64 - 250 };
+    let offset_ms = *pick(&[0, 1 << 32]);
+    Clock { offset_ms, drift, epoch_ms: (1 << 40) - offset_ms + random(0..SKEW_MS) }
 }
 
 impl World {
     pub fn new(plant: Option<Plant>) -> Rc<Self> {
         let weather = Weather::default();
-        let member = |_| {
-            let (process, cut_off_until_ms, image) = Default::default();
-            MemberHost { process, port: Port::new(&weather), cut_off_until_ms, image }
+        let member = |id: u64| {
+            let (process, cut_off_until_ms, image, is_wiped) = Default::default();
+            let (id, port, clock) = (id.into(), Port::new(&weather), clock().into());
+            MemberHost { id, process, port, clock, cut_off_until_ms, image, is_wiped }
         };
-        let node = |_| {
-            let device = |_| SimDevice::new(DEVICE_BYTES, random(0..u64::MAX));
-            let devices = (0..*pick(&[1, 1, 1, 2])).map(device).collect();
-            let (process, shards, leader) = Default::default();
-            NodeHost { process, port: Port::new(&weather), devices, shards, leader }
+        let (present, racks) = (*pick(&[3, 3, 4, 4, 5]), random(1..4));
+        let node = |id| {
+            let drives = (0..*pick(&[1, 1, 1, 2])).map(|_| Drive::new(plant)).collect();
+            let presence = if id < present { Presence::Present } else { Presence::Spare }.into();
+            let (id, rack, port) =
+                (NodeId(id), format!("/rack{}", id % racks), Port::new(&weather));
+            let (process, shards, needs_restart, leader) = Default::default();
+            let clock = clock();
+            NodeHost {
+                id,
+                rack,
+                presence,
+                process,
+                port,
+                clock,
+                drives,
+                shards,
+                needs_restart,
+                leader,
+            }
         };
         let members = (0..random(2..4)).map(member).collect();
-        let nodes = (0..random(3..5)).map(node).collect();
-        let oracle = RefCell::new(Oracle::new());
-        Rc::new(Self { plant, weather, log: Log::default(), oracle, members, nodes })
+        let nodes: Vec<_> = (0..=present).map(node).collect();
+        let (oracle, (log, fates, is_calm)) = (Oracle::new(&nodes).into(), Default::default());
+        Rc::new(Self { plant, weather, log, oracle, fates, is_calm, members, nodes })
+    }
+
+    /// The member that was elected last, if it still runs.
+    pub fn leader(&self) -> Option<&MemberHost> {
+        let (_, process) = self.log.leader.get()?;
+        self.members.iter().find(|host| host.process.get() == Some(process))
+    }
+
+    pub fn nodes_that_are(&self, presence: Presence) -> Vec<&NodeHost> {
+        self.nodes.iter().filter(|host| host.presence.get() == presence).collect()
+    }
+
+    pub fn stop_node(&self, host: &NodeHost, cuts_power: bool) {
+        note(format_args!("node {} stops", host.id.0));
+        count(if cuts_power { "power cut" } else { "DataNode killed" });
+        host.drives.iter().for_each(|drive| drive.remember());
+        host.process.take().into_iter().for_each(Process::kill);
+        if cuts_power {
+            self.oracle.borrow_mut().cut_power();
+        }
+        host.drives.iter().for_each(|drive| drive.stop(cuts_power));
+    }
+
+    /// The clients soon leave the last paths alone, so that some blocks live through many faults.
+    pub fn busy_paths(&self) -> usize {
+        if now_ms() < 5000 { PATHS.len() } else { PATHS.len() - 1 }
     }
 
     pub fn has(&self, plant: Plant) -> bool {
@@ -108,14 +200,17 @@ impl World {
     }
 }
 
+/// By the clock of the current process.
 pub fn now() -> Now {
-    Now { wall_ms: now_ms(), steady_ms: now_ms() }
+    let clock = Process::current().clock();
+    Now { wall_ms: clock.epoch_ms + clock.steady_ms(), steady_ms: clock.steady_ms() }
 }
 
 pub fn config() -> NameNodeConfig {
     NameNodeConfig {
         lease_soft_limit: Duration::from_millis(SOFT_LIMIT_MS),
         lease_hard_limit: Duration::from_millis(HARD_LIMIT_MS),
+        repair_delay: Duration::from_millis(REPAIR_DELAY_MS),
         ..NameNodeConfig::default()
     }
 }

@@ -1,17 +1,15 @@
-//! A model of the client's writer. It makes the calls of `client/src/write`, in their order.
+//! A model of a writer. The native one makes the calls of `client/src/write`, in their order.
 
 use std::collections::VecDeque;
 
 use futures_util::future::LocalBoxFuture;
-use ringfs_core::{CellFormat, Culprit, Error, ErrorKind, NodeId, Result, Stamp};
+use ringfs_core::{CellFormat, Culprit, Error, ErrorKind, Result, Stamp};
 use ringfs_rpc::data::{Commit, Stage, Write};
-use ringfs_rpc::name::{
-    AbandonBlock, AddBlock, Complete, Handle, LocatedBlock, Opened, ReserveStamp, UpdateBlock,
-    Written,
-};
+use ringfs_rpc::name::{LocatedBlock, Opened, Written};
 
 use crate::datanode::{self, DataNode};
 use crate::network::Connection;
+use crate::placer::{Dialect, Placer};
 use crate::reader;
 use crate::runtime::{count, now_ms, one_in, skewed, sleep};
 use crate::session::Session;
@@ -29,8 +27,8 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(session: &'a Session, opened: Opened) -> Self {
-        let placer = Placer { session, handle: opened.handle, failed: Vec::new() };
+    pub fn new(session: &'a Session, dialect: Dialect, opened: Opened) -> Self {
+        let placer = Placer { session, dialect, handle: opened.handle, failed: Vec::new() };
         Self { placer, block_size: opened.block_size, untouched: opened.block, chain: None }
     }
 
@@ -54,15 +52,15 @@ impl<'a> Writer<'a> {
     pub async fn flush(&mut self, commit: Commit) -> Result<()> {
         let chain = self.chain.as_mut().expect("something was written");
         chain.send(&mut self.placer, commit, 0).await?;
-        if chain.block.len == 0 {
-            chain.record(&self.placer).await?;
+        if !std::mem::replace(&mut chain.is_announced, true) {
+            self.placer.announce(chain.written()).await?;
         }
         Ok(())
     }
 
     pub async fn close(mut self) -> Result<()> {
-        let call = Complete { handle: self.placer.handle, last: self.finalize().await? };
-        self.placer.session.mutate(call).await
+        let last = self.finalize().await?;
+        self.placer.complete(last).await
     }
 
     async fn next_block(&mut self) -> Result<Chain> {
@@ -84,30 +82,6 @@ impl<'a> Writer<'a> {
     }
 }
 
-struct Placer<'a> {
-    session: &'a Session,
-    handle: Handle,
-    failed: Vec<NodeId>,
-}
-
-impl Placer<'_> {
-    async fn add_block(
-        &mut self,
-        previous: Option<Written>,
-        deadline_ms: u64,
-    ) -> Result<LocatedBlock> {
-        loop {
-            let (handle, previous, exclude) = (self.handle, previous.clone(), self.failed.clone());
-            match self.session.mutate(AddBlock { handle, previous, exclude }).await {
-                Err(it) if it.kind == ErrorKind::NoReplicas && now_ms() < deadline_ms => {}
-                outcome => return outcome,
-            }
-            self.failed.clear();
-            sleep(skewed(1000)).await;
-        }
-    }
-}
-
 #[derive(Clone, Copy)]
 struct Packet {
     offset: u64,
@@ -116,8 +90,9 @@ struct Packet {
 }
 
 struct Chain {
-    /// Its `len` is the flushed length that the NameNode knows.
     block: LocatedBlock,
+    /// The NameNode has heard of a flush.
+    is_announced: bool,
     format: CellFormat,
     /// The whole block. Cells that an append does not send again are blank.
     bytes: Vec<u8>,
@@ -133,16 +108,22 @@ struct Chain {
 impl Chain {
     fn new(block: LocatedBlock, bytes: Vec<u8>) -> Self {
         let (len, (format, head, unacked, replies)) = (block.len, Default::default());
-        Self { block, format, bytes, packed: len, head, unacked, replies, acked: len, flushed: len }
+        let (is_announced, [packed, acked, flushed]) = (len > 0, [len; 3]);
+        Self { block, is_announced, format, bytes, packed, head, unacked, replies, acked, flushed }
     }
 
     async fn reopen(placer: &mut Placer<'_>, block: LocatedBlock) -> Result<Self> {
         let start = CellFormat::default().cell_floor(block.len - 1);
         let mut bytes = vec![0; start as usize];
-        bytes.extend(reader::fetch(&placer.session.world, &block, start, block.len).await?);
+        bytes.extend(reader::fetch(placer.session, &block, start, block.len).await?);
         let mut chain = Self::new(block, bytes);
-        chain.resume(placer, None, now_ms() + PATIENCE_MS).await?;
-        count("block reopened");
+        if placer.dialect == Dialect::Go {
+            chain.raise(placer, chain.block.stamp).await?;
+            count("block reopened under its old stamp");
+        } else {
+            chain.resume(placer, None, now_ms() + PATIENCE_MS).await?;
+            count("block reopened");
+        }
         Ok(chain)
     }
 
@@ -155,18 +136,12 @@ impl Chain {
         Written { block: self.block.id, stamp: self.block.stamp, len: self.flushed, nodes }
     }
 
-    async fn record(&mut self, placer: &Placer<'_>) -> Result<()> {
-        placer
-            .session
-            .mutate(UpdateBlock { handle: placer.handle, written: self.written() })
-            .await?;
-        self.block.len = self.flushed;
-        Ok(())
-    }
-
     async fn send(&mut self, placer: &mut Placer<'_>, commit: Commit, window: usize) -> Result<()> {
         let (offset, end) = (self.format.cell_floor(self.packed), self.len());
         self.packed = end;
+        // Hadoop's protocol does not mark a flush, so every packet counts as one.
+        let commit =
+            if placer.dialect == Dialect::Native { commit } else { commit.max(Commit::Flush) };
         self.unacked.push_back(Packet { offset, end, commit });
         let (deadline_ms, mut window) = (now_ms() + PATIENCE_MS, window);
         while let Err(failure) = self.pump(placer, window).await {
@@ -221,13 +196,20 @@ impl Chain {
     ) -> Result<()> {
         self.replies.clear();
         self.head = None;
+        if placer.dialect == Dialect::Go {
+            return Err(failure);
+        }
         if self.acked > 0 {
             self.resume(placer, Some(failure), deadline_ms).await?;
-            count("chain mended");
+            count(if placer.dialect == Dialect::Java {
+                "pipeline updated"
+            } else {
+                "chain mended"
+            });
             return Ok(());
         }
         self.blame(placer, &failure);
-        placer.session.mutate(AbandonBlock { handle: placer.handle, block: self.block.id }).await?;
+        placer.abandon(self.block.id).await?;
         count("block abandoned");
         self.block = placer.add_block(None, deadline_ms).await?;
         Ok(())
@@ -240,8 +222,7 @@ impl Chain {
         deadline_ms: u64,
     ) -> Result<()> {
         loop {
-            let reserve = ReserveStamp { handle: placer.handle, block: self.block.id };
-            let stamp = placer.session.mutate(reserve).await?;
+            let stamp = placer.reserve_stamp(self.block.id).await?;
             if let Some(failure) = failure {
                 let position = self.blame(placer, &failure);
                 if self.block.nodes.len() > 1 {
@@ -252,16 +233,20 @@ impl Chain {
                     return Err(failure);
                 }
             }
-            let stage = Stage::Resume { min_stamp: self.block.stamp, min_len: self.acked };
-            let offset = self.format.cell_floor(self.acked);
-            let empty = Packet { offset, end: offset, commit: Commit::None };
-            self.head = None;
-            failure = self.call(placer, stamp, stage, empty).await.err();
+            failure = self.raise(placer, stamp).await.err();
             if failure.is_none() {
                 self.block.stamp = stamp;
-                return self.record(placer).await;
+                return placer.update(self.written()).await;
             }
         }
+    }
+
+    /// Reopens the replicas under `stamp`.
+    async fn raise(&mut self, placer: &Placer<'_>, stamp: Stamp) -> Result<()> {
+        let stage = Stage::Resume { min_stamp: self.block.stamp, min_len: self.acked };
+        let offset = self.format.cell_floor(self.acked);
+        self.head = None;
+        self.call(placer, stamp, stage, Packet { offset, end: offset, commit: Commit::None }).await
     }
 
     fn blame(&self, placer: &mut Placer, failure: &Error) -> usize {

@@ -1,0 +1,84 @@
+//! A DataNode's side of the leader's orders to make, check and remove replicas.
+
+use std::rc::Rc;
+
+use ringfs_core::{ErrorKind, Result};
+use ringfs_rpc::data::NodeAddress;
+use ringfs_rpc::repair::{BalanceDisks, Discard, Fetch, Finding, Lend, Vouch};
+
+use crate::copies;
+use crate::datanode::{DataNode, buffer};
+use crate::runtime::{count, note, spawn};
+use crate::world::Plant;
+
+const PATIENCE_MS: u64 = 2000;
+
+impl DataNode {
+    pub async fn fetch(self: Rc<Self>, call: Fetch) -> Result<()> {
+        let (world, block) = (&self.world, call.block.id);
+        if world.has(Plant::SkippedFetch) {
+            return Ok(());
+        }
+        let lend = async |source: &NodeAddress, call: Lend| {
+            let serve = move |it: Rc<Self>| async move {
+                let (reply, cells) = it.shard(block).lend(call).await?;
+                Ok((reply, cells.to_vec()))
+            };
+            let (reply, cells) = world.node(source.id).port.dial().call(PATIENCE_MS, serve).await?;
+            Ok((reply, buffer(0, &cells)))
+        };
+        let held = world.node(self.id).drives.iter().find_map(|drive| drive.holding(block));
+        world.fates.borrow_mut().add_voucher(block, self.id);
+        world.fates.borrow_mut().fetches.push((self.id, block));
+        let outcome = self.shard(block).fetch(&call, lend).await;
+        let fetches = &mut world.fates.borrow_mut().fetches;
+        let at = fetches.iter().position(|fetch| *fetch == (self.id, block));
+        fetches.swap_remove(at.expect("it was added above"));
+        note(format_args!("node {}: {call:?} gives {outcome:?}", self.id.0));
+        count(match (outcome.as_ref().map_err(|error| error.kind), held) {
+            (Ok(()), None) => "replica fetched",
+            (Ok(()), Some((_, false))) => "rotten replica mended in place",
+            (Ok(()), Some((held, _))) if held.stamp < call.block.stamp => "old replica replaced",
+            (Ok(()), Some(_)) => "fetch repeated",
+            (Err(ErrorKind::NotLeader | ErrorKind::Busy), _) => "late fetch refused",
+            (Err(_), _) => "fetch failed",
+        });
+        outcome
+    }
+
+    pub async fn vouch(self: Rc<Self>, call: Vouch) -> Result<Finding> {
+        if self.world.has(Plant::SkippedVouch) {
+            return Ok(Finding::Intact);
+        }
+        self.world.fates.borrow_mut().add_voucher(call.block.id, self.id);
+        let outcome = self.shard(call.block.id).vouch(call).await;
+        note(format_args!("node {}: {call:?} gives {outcome:?}", self.id.0));
+        count(match outcome {
+            Ok(Finding::Intact) => "replica vouched for",
+            Ok(Finding::Damaged) => "vouch found damage",
+            Ok(Finding::Absent | Finding::Changed) => "vouch found another replica or none",
+            Err(_) => "vouch refused",
+        });
+        outcome
+    }
+
+    pub async fn discard(self: Rc<Self>, call: Discard) -> Result<()> {
+        let removal = self.shard(call.block.id).discard(call);
+        let outcome = copies::guard(&self.world, self.id, call.block.id, removal).await;
+        note(format_args!("node {}: {call:?} gives {outcome:?}", self.id.0));
+        count(if outcome.is_ok() { "replica discarded" } else { "discard refused" });
+        outcome
+    }
+
+    pub async fn balance_disks(self: Rc<Self>, call: BalanceDisks) -> Result<u64> {
+        let bytes_left = self.shards.iter().map(|shard| shard.balance_disks(call)).sum();
+        if bytes_left > 0 {
+            count("disks out of balance");
+        }
+        for number in 0..self.shards.len() {
+            let node = self.clone();
+            spawn(async move { node.shards[number].move_replicas().await });
+        }
+        Ok(bytes_left)
+    }
+}
