@@ -117,6 +117,7 @@ impl Client {
         fn checksum(path: &str) -> u32;
         fn report() -> ClusterReport;
         fn checkpoint() -> ();
+        fn members() -> crate::Members;
         fn roster() -> crate::Roster;
         fn find_node(name: &str) -> crate::RosterEntry;
         fn set_duty(node: ringfs_core::NodeId, duty: crate::Duty) -> ();
@@ -129,6 +130,11 @@ impl Client {
         fn backup(out: &mut impl io::Write) -> u64;
         fn kept() -> Option<crate::Kept>;
         fn release_kept() -> ();
+    }
+
+    /// See [`crate::Client::namenode`].
+    pub fn namenode(&self) -> String {
+        self.inner.namenode()
     }
 
     /// See [`crate::Client::list_pages`]. The iterator ends after an error.

@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use ringfs_core::Result;
 use ringfs_core::config::check_label;
+use ringfs_rpc::members::{ListMembers, Members};
 use ringfs_rpc::name::{self, Changes, ClusterReport, LocatedBlock, Start, Status, Summary};
 use ringfs_rpc::{Call, Role};
 
 use crate::namenodes::NameNodes;
 use crate::options::{self, ClientOptions, CreateOptions};
-use crate::read::{OpenFile, Suspects};
+use crate::read::suspects::Suspects;
+use crate::read::{Hedging, OpenFile};
 use crate::session::Session;
 use crate::transport::DataNodes;
+use crate::write::Exclusions;
 use crate::{Entry, FileReader, FileWriter, Pages};
 
 const DIRECTORY_MODE: u16 = 0o755;
@@ -32,6 +35,8 @@ pub(crate) struct Shared {
     pub session: Arc<Session>,
     pub datanodes: DataNodes,
     pub suspects: Suspects,
+    pub hedging: Hedging,
+    pub exclusions: Exclusions,
     /// How long the last DataNode that has a block is awaited.
     pub data_patience: Duration,
     url: String,
@@ -51,11 +56,14 @@ impl Client {
         let user = options.user.unwrap_or_else(options::process_user);
         check_label("user name", &user)?;
         let role = Role::User(user.clone());
-        let namenodes = NameNodes::connect(addresses, role.clone(), options.patience).await?;
+        let namenodes =
+            NameNodes::connect(addresses, role.clone(), options.route, options.patience).await?;
         let shared = Shared {
-            datanodes: DataNodes::new(namenodes.cluster(), role),
+            datanodes: DataNodes::new(namenodes.cluster, role),
             session: Arc::new(Session::new(namenodes)),
             suspects: Suspects::default(),
+            hedging: Hedging::default(),
+            exclusions: Exclusions::default(),
             data_patience: options.patience / 3,
             url: url.into(),
             user,
@@ -73,6 +81,16 @@ impl Client {
         &self.shared.user
     }
 
+    /// The address of the NameNode that gets this client's changes now.
+    pub fn namenode(&self) -> String {
+        self.shared.session.namenodes.main.address()
+    }
+
+    /// The NameNodes and their leader, as that one knows them.
+    pub async fn members(&self) -> Result<Members> {
+        self.ask(&ListMembers).await
+    }
+
     /// Ends the session of this client and its clones, and releases the files that they still
     /// write. Dropping the last clone does the same in the background, if the runtime lives on.
     pub async fn close(&self) -> Result<()> {
@@ -82,7 +100,7 @@ impl Client {
 
     /// Describes a file or a directory.
     pub async fn stat(&self, path: &str) -> Result<Status> {
-        self.ask(&name::Stat { path: path.into() }).await
+        self.look(&name::Stat { path: path.into() }).await
     }
 
     /// All the entries of a directory, in signed-byte order of name.
@@ -102,7 +120,7 @@ impl Client {
 
     /// The totals of a subtree, its root included.
     pub async fn summarize(&self, path: &str) -> Result<Summary> {
-        self.ask(&name::Summarize { path: path.into() }).await
+        self.look(&name::Summarize { path: path.into() }).await
     }
 
     /// Creates a directory whose parent exists.
@@ -218,7 +236,15 @@ impl Client {
         &self,
         call: &C,
     ) -> impl Future<Output = Result<C::Reply>> {
-        self.shared.session.namenodes.call(call)
+        self.shared.session.namenodes.main.call(call)
+    }
+
+    /// Like [`ask`](Self::ask), for a call that a follower may answer.
+    pub(crate) fn look<C: Call + Sync + 'static>(
+        &self,
+        call: &C,
+    ) -> impl Future<Output = Result<C::Reply>> {
+        self.shared.session.namenodes.reads().call(call)
     }
 
     async fn start_file(

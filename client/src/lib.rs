@@ -35,12 +35,13 @@ mod write;
 pub use client::Client;
 pub use fsck::{Fsck, FsckOptions};
 pub use listing::{Entry, Pages};
-pub use options::{ClientOptions, CreateOptions, DEFAULT_URL, process_user};
+pub use options::{ClientOptions, CreateOptions, DEFAULT_URL, Route, process_user};
 pub use read::{FileReader, Piece};
 pub use ringfs_core::{Error, ErrorKind, Result};
 pub use ringfs_rpc::inspect::{
     BlockCheck, Condition, EntryCheck, Kept, OpenFile, ReplicaCheck, Standing, Tally,
 };
+pub use ringfs_rpc::members::Members;
 pub use ringfs_rpc::name::{
     Attributes, Changes, ClusterReport, LocatedBlock, MemberReport, NodeReport, Status, Summary,
 };

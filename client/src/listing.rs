@@ -38,7 +38,7 @@ impl Pages {
     /// The next entries, or `None` after the last. After an error, it tries the same page again.
     pub async fn next_page(&mut self) -> Result<Option<Vec<Entry>>> {
         let Some(call) = &mut self.next else { return Ok(None) };
-        let listing = self.client.ask(call).await?;
+        let listing = self.client.look(call).await?;
         let principals: Vec<Arc<str>> = listing.principals.into_iter().map(Arc::from).collect();
         let principal = |index: u16| {
             let found = principals.get(usize::from(index)).cloned();

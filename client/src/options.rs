@@ -19,11 +19,26 @@ pub struct ClientOptions {
     /// How long a call is retried after its first failure while no NameNode leads. The last
     /// DataNode that has a block is awaited for a third of this. By default, 30 seconds.
     pub patience: Duration,
+    /// Which NameNodes get the calls.
+    pub route: Route,
+}
+
+/// Which NameNodes a client calls. Every call is linearizable, whichever it takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Route {
+    /// The leader, or a follower while the leader is out of reach.
+    #[default]
+    Leader,
+    /// The same, but `stat`, listings, `summarize` and `open` go to a follower if one answers. That
+    /// spares the leader, and costs each a round trip between the two.
+    FollowerReads,
+    /// Only those in the URL, whoever leads. With one address, the client never moves.
+    Pinned,
 }
 
 impl Default for ClientOptions {
     fn default() -> Self {
-        Self { user: None, patience: Duration::from_secs(30) }
+        Self { user: None, patience: Duration::from_secs(30), route: Route::Leader }
     }
 }
 

@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{self, Arc, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
-use ringfs_core::{Result, SessionId, ensure, error};
+use ringfs_core::{InodeId, Result, SessionId, ensure, error};
 use ringfs_rpc::Call;
-use ringfs_rpc::name::{EndSession, Handle, Mutation, Once, Opened, Release, RenewLeases, Ticket};
+use ringfs_rpc::name::{
+    Advice, EndSession, Handle, Mutation, Once, Opened, Release, RenewLeases, Ticket,
+};
 use tokio::runtime;
 
 use crate::namenodes::NameNodes;
@@ -17,15 +19,29 @@ use crate::namenodes::NameNodes;
 /// A session that is not ended only lingers, so its end is not worth a long wait.
 const END_TIMEOUT: Duration = Duration::from_secs(2);
 const SHORTEST_RENEWAL: Duration = Duration::from_millis(50);
+/// Leases last longer, but the reply also tells writers which DataNodes to leave.
+const LONGEST_RENEWAL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Session {
     pub namenodes: Arc<NameNodes>,
     id: SessionId,
     tickets: Mutex<Tickets>,
-    leases: AtomicUsize,
-    renewer: sync::Once,
+    leases: Mutex<Leases>,
     /// For the work of destructors, which may run on any thread.
     runtime: runtime::Handle,
+}
+
+#[derive(Default)]
+struct Leases {
+    /// By the id of the lease.
+    holders: HashMap<u64, (InodeId, Weak<dyn Holder>)>,
+    is_renewed: bool,
+}
+
+/// The writer that holds a lease.
+pub(crate) trait Holder: Send + Sync {
+    /// Acts on the NameNode's advice, in the background.
+    fn advise(self: Arc<Self>, advice: Advice);
 }
 
 #[derive(Default)]
@@ -67,8 +83,7 @@ impl Session {
             // The keys of a `RandomState` come from the operating system.
             id: SessionId(RandomState::new().hash_one(std::process::id())),
             tickets: Mutex::default(),
-            leases: AtomicUsize::new(0),
-            renewer: sync::Once::new(),
+            leases: Mutex::default(),
             runtime: runtime::Handle::current(),
         }
     }
@@ -85,7 +100,7 @@ impl Session {
             tickets.issue(self.id)
         };
         let _awaited = Awaited(&self.tickets, ticket.sequence);
-        self.namenodes.call(&Once { ticket, call }).await
+        self.namenodes.main.call(&Once { ticket, call }).await
     }
 
     /// Refuses further mutations. The future tells the NameNodes, if they know of this session.
@@ -97,7 +112,7 @@ impl Session {
         let call = Once { ticket: tickets.issue(self.id), call: EndSession };
         let namenodes = self.namenodes.clone();
         (call.ticket.sequence > 0).then_some(async move {
-            let outcome = tokio::time::timeout(END_TIMEOUT, namenodes.call(&call)).await;
+            let outcome = tokio::time::timeout(END_TIMEOUT, namenodes.main.call(&call)).await;
             outcome.map_err(|_| error!(Unavailable, "no NameNode confirmed the session's end"))?
         })
     }
@@ -119,12 +134,14 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
-    pub fn new(session: &Arc<Session>, opened: &Opened) -> Self {
-        session.leases.fetch_add(1, Relaxed);
-        session.renewer.call_once(|| {
-            let period = Duration::from_millis(opened.lease_ms / 4).max(SHORTEST_RENEWAL);
+    pub fn new(session: &Arc<Session>, opened: &Opened, holder: Weak<dyn Holder>) -> Self {
+        let mut leases = session.leases.lock();
+        leases.holders.insert(opened.handle.lease, (opened.handle.file, holder));
+        if !std::mem::replace(&mut leases.is_renewed, true) {
+            let period = Duration::from_millis(opened.lease_ms / 4);
+            let period = period.clamp(SHORTEST_RENEWAL, LONGEST_RENEWAL);
             session.runtime.spawn(renew(Arc::downgrade(session), period));
-        });
+        }
         Self { session: session.clone(), handle: opened.handle, completed: false }
     }
 
@@ -136,7 +153,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.session.leases.fetch_sub(1, Relaxed);
+        self.session.leases.lock().holders.remove(&self.handle.lease);
         if !self.completed {
             let (session, handle) = (self.session.clone(), self.handle);
             self.session.runtime.spawn(async move { session.mutate(Release { handle }).await });
@@ -144,13 +161,30 @@ impl Drop for Lease {
     }
 }
 
+/// Runs until the session holds no lease.
 async fn renew(session: Weak<Session>, period: Duration) {
     loop {
         tokio::time::sleep(period).await;
         let Some(session) = session.upgrade().filter(|it| !it.tickets.lock().ended) else { return };
-        if session.leases.load(Relaxed) > 0 {
-            // A writer that has lost its lease learns that from its own next call.
-            let _ = session.namenodes.call(&RenewLeases { session: session.id }).await;
+        {
+            let mut leases = session.leases.lock();
+            leases.is_renewed = !leases.holders.is_empty();
+            if !leases.is_renewed {
+                return;
+            }
+        }
+        // A writer that has lost its lease learns that from its own next call.
+        let advice = session.namenodes.main.call(&RenewLeases { session: session.id }).await;
+        let advice: HashMap<_, _> = advice.into_iter().flatten().map(|it| (it.file, it)).collect();
+        if advice.is_empty() {
+            continue;
+        }
+        // Copied, since a writer that is dropped here takes the lock.
+        let holders: Vec<_> = session.leases.lock().holders.values().cloned().collect();
+        for (file, holder) in holders {
+            if let Some((advice, holder)) = advice.get(&file).zip(holder.upgrade()) {
+                holder.advise(advice.clone());
+            }
         }
     }
 }

@@ -1,18 +1,21 @@
 //! A file as its reader knows it: a length, and where the blocks are.
 
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use parking_lot::RwLock;
-use ringfs_core::crc::crc32c_combine;
+use ringfs_core::crc::{crc32c_append, crc32c_combine};
 use ringfs_core::limits::MAX_LOCATE_BLOCKS;
-use ringfs_core::{Error, NodeId, Result};
+use ringfs_core::{Error, ErrorKind, NodeId, Result};
 use ringfs_rpc::data::{BlockCrc, Cells, Read, VisibleLength};
 use ringfs_rpc::name::{Attributes, Locate, LocatedBlock, Target};
 
-use super::replicas::{self, HEAD_START, Query};
+use super::query::Query;
+use super::race::Late;
+use super::replicas;
 use crate::buffer::PACKET_DATA_BYTES;
 use crate::{Client, Piece};
 
@@ -60,18 +63,35 @@ impl OpenFile {
 
     /// The same file as it is now, whatever its name.
     pub(super) async fn reopen(&self) -> Result<Self> {
-        Self::locate(self.client.clone(), &self.path, Target::Id(self.attributes.id)).await
+        let target = Target::Id(self.attributes.id);
+        let mut file = Self::locate(self.client.clone(), &self.path, target).await?;
+        // The node that gave the last length may have been ahead of the one that gives this.
+        let (old, new) = (&self.attributes, &mut file.attributes);
+        if old.is_open
+            && new.is_open
+            && old.modified_ms == new.modified_ms
+            && old.len > new.len
+            && let Some(last) = file.blocks.get_mut().last_mut()
+            && self.blocks.read().last().is_some_and(|it| it.id == last.id)
+        {
+            Arc::make_mut(last).len += old.len - new.len;
+            new.len = old.len;
+        }
+        Ok(file)
     }
 
     async fn locate(client: Client, path: &str, file: Target) -> Result<Self> {
-        let located = client.ask(&Locate { file, offset: 0, limit: FIRST_BLOCKS }).await?;
+        let located = client.look(&Locate { file, offset: 0, limit: FIRST_BLOCKS }).await?;
         let blocks = RwLock::new(located.blocks.into_iter().map(Arc::new).collect());
         let mut file = Self { client, path: path.into(), attributes: located.attributes, blocks };
         if let Some(mut block) = located.open_block {
-            // The NameNode hears of a block's first flush before that flush returns.
-            if block.len > 0 {
-                let query = VisibleLength { block: block.id, stamp: block.stamp };
-                block.len = block.len.max(file.query(&mut block, query).await?);
+            // Hadoop's writers flush without telling the NameNode, so even an empty block is asked.
+            let query = VisibleLength { block: block.id, stamp: block.stamp };
+            match file.query(&mut block, query, None).await {
+                Ok(len) => block.len = block.len.max(len),
+                // Its writer has dropped it meanwhile.
+                Err(error) if block.len == 0 && error.kind == ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
             }
             file.attributes.len = block.offset + block.len;
             file.blocks.get_mut().push(Arc::new(block));
@@ -97,13 +117,27 @@ impl OpenFile {
         let blocks = self.all_blocks().await?.into_iter().map(Arc::unwrap_or_clone);
         let sums = stream::iter(blocks).map(|mut block| async move {
             let query = BlockCrc { block: block.id, stamp: block.stamp, len: block.len };
-            self.query(&mut block, query).await.map(|crc| (crc, query.len))
+            let crc = match self.query(&mut block, query, None).await {
+                Err(error) if is_scattered(&error, &block) => self.crc_by_reading(&block).await,
+                outcome => outcome,
+            };
+            crc.map(|crc| (crc, query.len))
         });
         let (mut sums, mut whole) = (sums.buffered(PARALLEL_CHECKSUMS), 0);
         while let Some((crc, len)) = sums.next().await.transpose()? {
             whole = crc32c_combine(whole, crc, len);
         }
         Ok(whole)
+    }
+
+    async fn crc_by_reading(&self, block: &LocatedBlock) -> Result<u32> {
+        let (mut crc, mut start, end) = (0, block.offset, block.offset + block.len);
+        while start < end {
+            let span = self.span(start, end).await?;
+            crc = self.receive(&span, self.send(&span)).await?.chunks().fold(crc, crc32c_append);
+            start = span.end();
+        }
+        Ok(crc)
     }
 
     /// The first call that reads from `start` towards `end`, if its block is located.
@@ -130,39 +164,79 @@ impl OpenFile {
         span: &Span,
         sent: Option<(NodeId, impl Reply)>,
     ) -> Result<Piece> {
-        if let Some((node, reply)) = sent
-            && let Some(Ok((cells, bulk))) = self.unless_slow(span, node, reply).await
-            && let Ok(piece) = span.read.answer(cells, bulk)
-        {
-            return Ok(piece);
-        }
-        let mut block = LocatedBlock::clone(&span.block);
-        let piece = self.query(&mut block, span.read).await?;
-        self.remember(block);
-        Ok(piece)
+        let Some((node, reply)) = sent else { return Box::pin(self.fetch(span, None)).await };
+        let mut reply = pin!(reply);
+        let late = match self.unless_late(span, node, &mut reply).await {
+            Some(outcome) => {
+                match outcome.and_then(|(cells, bulk)| span.read.answer(cells, bulk)) {
+                    Ok(piece) => return Ok(piece),
+                    Err(failure) => std::future::ready(Err(failure)).boxed(),
+                }
+            }
+            None => reply.boxed(),
+        };
+        // Boxed, to keep the rare path out of every caller's future.
+        Box::pin(self.fetch(span, Some(Late { node, reply: late }))).await
     }
 
-    async fn unless_slow<R: Reply>(
+    async fn unless_late<R: Reply>(
         &self,
         span: &Span,
         node: NodeId,
         reply: R,
     ) -> Option<R::Output> {
-        if span.block.nodes.len() == 1 {
+        let (suspects, hedging) = (&self.client.shared.suspects, &self.client.shared.hedging);
+        let Some(class) = span.read.class().filter(|_| span.block.nodes.len() > 1) else {
             return Some(reply.await);
-        }
+        };
         // Of the reads that went ahead to a node that hangs, only the first waits for it.
-        let suspects = &self.client.shared.suspects;
         let has_better = suspects.contains(node)
             && span.block.nodes.iter().any(|other| !suspects.contains(other.id));
-        let wait = if has_better { Duration::ZERO } else { HEAD_START };
-        let outcome = tokio::time::timeout(wait, reply).await;
-        outcome.inspect_err(|_| suspects.add(node)).ok()
+        let delay = if has_better { Duration::ZERO } else { hedging.delay(class) };
+        let began = Instant::now();
+        let outcome = tokio::time::timeout_at((began + delay).into(), reply).await.ok()?;
+        if outcome.is_ok() {
+            let now = Instant::now();
+            hedging.observe(class, now - began);
+            suspects.acquit(node, now);
+        }
+        Some(outcome)
     }
 
-    async fn query<Q: Query>(&self, block: &mut LocatedBlock, query: Q) -> Result<Q::Answer> {
+    /// Reads from any replica. Where all are damaged, it halves the read until each part is whole
+    /// on one of them.
+    async fn fetch(&self, span: &Span, mut late: Option<Late<'_, Read>>) -> Result<Piece> {
+        let mut block = LocatedBlock::clone(&span.block);
+        let (mut wanted, mut parts) = (vec![span.read], Vec::new());
+        while let Some(read) = wanted.pop() {
+            match self.query(&mut block, read, late.take()).await {
+                Ok(part) => parts.push(part),
+                Err(error) if read.is_divisible() && is_scattered(&error, &block) => {
+                    let last = read.offset + u64::from(read.len) - 1;
+                    let cell = (read.offset / CELL_BYTES).midpoint(last / CELL_BYTES) + 1;
+                    let offset = cell * CELL_BYTES;
+                    let len = (offset - read.offset) as u32;
+                    wanted.extend([
+                        Read { offset, len: read.len - len, ..read },
+                        Read { len, ..read },
+                    ]);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.remember(block);
+        Ok(if parts.len() == 1 { parts.remove(0) } else { Piece::join(&parts) })
+    }
+
+    async fn query<Q: Query>(
+        &self,
+        block: &mut LocatedBlock,
+        query: Q,
+        late: Option<Late<'_, Q>>,
+    ) -> Result<Q::Answer> {
         // Boxed, to keep the rare path out of every caller's future.
-        let outcome = Box::pin(replicas::query(&self.client, self.attributes.id, block, query));
+        let outcome =
+            Box::pin(replicas::pursue(&self.client, self.attributes.id, block, query, late));
         outcome.await.map_err(|error| self.explain(error))
     }
 
@@ -172,7 +246,7 @@ impl OpenFile {
         }
         let call =
             Locate { file: Target::Id(self.attributes.id), offset, limit: MAX_LOCATE_BLOCKS };
-        let located = Box::pin(self.client.ask(&call)).await.map_err(|it| self.explain(it))?;
+        let located = Box::pin(self.client.look(&call)).await.map_err(|it| self.explain(it))?;
         // An append may have reopened a block that was closed when this reader began.
         located.blocks.into_iter().chain(located.open_block).for_each(|it| self.remember(it));
         self.known_block(offset).ok_or_else(|| self.explain(replicas::truncated()))
@@ -203,6 +277,11 @@ impl OpenFile {
     fn explain(&self, error: Error) -> Error {
         error.context(format_args!("cannot read {}", self.path))
     }
+}
+
+/// Whether the replicas that failed may be damaged in different places.
+fn is_scattered(error: &Error, block: &LocatedBlock) -> bool {
+    error.kind == ErrorKind::Corrupt && block.nodes.len() > 1
 }
 
 fn span_of(block: Arc<LocatedBlock>, start: u64, end: u64) -> Span {

@@ -34,6 +34,17 @@ impl Piece {
         Ok(Self { cells, format, range: skip..skip + read.len as usize })
     }
 
+    /// A copy of the bytes of `parts`, in order.
+    pub(super) fn join(parts: &[Self]) -> Self {
+        let (format, mut cells, mut len) = (CellFormat::default(), Vec::new(), 0);
+        for chunk in parts.iter().flat_map(Self::chunks) {
+            format.extend(&mut cells, len as u64, chunk);
+            len += chunk.len();
+        }
+        cells.resize(format.encoded_len(len as u64) as usize, 0);
+        Self { cells: cells.into(), format, range: 0..len }
+    }
+
     /// The number of bytes.
     pub fn len(&self) -> usize {
         self.range.len()

@@ -1,101 +1,16 @@
 //! Gets an answer from some replica of a block, whichever of them fail, hang or are corrupt.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use ringfs_core::{Error, ErrorKind, InodeId, Result, error};
+use ringfs_rpc::name::{Locate, LocatedBlock, Target};
 
-use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use parking_lot::Mutex;
-use ringfs_core::limits::MAX_BLOCK_BYTES;
-use ringfs_core::{Error, ErrorKind, InodeId, NodeId, Result, Stamp, ensure, error};
-use ringfs_rpc::Call;
-use ringfs_rpc::data::{BlockCrc, NodeAddress, Read, VisibleLength};
-use ringfs_rpc::name::{Locate, LocatedBlock, ReportCorrupt, Target};
-use tokio::time::timeout;
-
+use super::query::Query;
+use super::race::{Late, race};
+use crate::Client;
 use crate::retry::{Backoff, is_absence};
-use crate::{Client, Piece};
 
-/// A replica that has not answered in this time is raced against the next.
-pub(super) const HEAD_START: Duration = Duration::from_secs(1);
-/// How long a DataNode that failed or was slow is asked last.
-const SUSPICION: Duration = Duration::from_secs(30);
-/// A read does not wait longer than this for a NameNode to hear of a corrupt replica.
-const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// A call that any replica of a block can answer.
-pub(crate) trait Query: Call<Reply: Send> + Copy + Send + Sync + 'static {
-    type Answer: Send;
-
-    fn stamp(&mut self) -> &mut Stamp;
-
-    fn answer(&self, reply: Self::Reply, bulk: Bytes) -> Result<Self::Answer>;
-}
-
-impl Query for Read {
-    type Answer = Piece;
-
-    fn stamp(&mut self) -> &mut Stamp {
-        &mut self.stamp
-    }
-
-    fn answer(&self, reply: Self::Reply, bulk: Bytes) -> Result<Piece> {
-        Piece::verify(self, reply, bulk)
-    }
-}
-
-impl Query for VisibleLength {
-    type Answer = u64;
-
-    fn stamp(&mut self) -> &mut Stamp {
-        &mut self.stamp
-    }
-
-    fn answer(&self, len: u64, _: Bytes) -> Result<u64> {
-        ensure!(len <= MAX_BLOCK_BYTES, Protocol, "the replica claims {len} bytes");
-        Ok(len)
-    }
-}
-
-impl Query for BlockCrc {
-    type Answer = u32;
-
-    fn stamp(&mut self) -> &mut Stamp {
-        &mut self.stamp
-    }
-
-    fn answer(&self, crc: u32, _: Bytes) -> Result<u32> {
-        Ok(crc)
-    }
-}
-
-/// The DataNodes that lately failed or were slow.
-#[derive(Default)]
-pub(crate) struct Suspects {
-    /// Spares a healthy cluster's reads the lock and the clock.
-    any: AtomicBool,
-    since: Mutex<Vec<(NodeId, Instant)>>,
-}
-
-impl Suspects {
-    pub(super) fn add(&self, node: NodeId) {
-        let mut since = self.since.lock();
-        since.retain(|(other, _)| *other != node);
-        since.push((node, Instant::now()));
-        self.any.store(true, Relaxed);
-    }
-
-    pub(super) fn contains(&self, node: NodeId) -> bool {
-        if !self.any.load(Relaxed) {
-            return false;
-        }
-        let mut since = self.since.lock();
-        since.retain(|(_, when)| when.elapsed() < SUSPICION);
-        self.any.store(!since.is_empty(), Relaxed);
-        since.iter().any(|(other, _)| *other == node)
-    }
-}
+/// How often a block is located again for replicas that are not where the NameNode says. It hears
+/// of a move a moment after the DataNodes.
+const MISSES: u32 = 8;
 
 /// Asks the replicas of `block` until one answers, and locates it afresh when none does. It leaves
 /// `block` with its latest stamp and nodes, of which the one that answered is first.
@@ -103,28 +18,52 @@ pub(crate) async fn query<Q: Query>(
     client: &Client,
     file: InodeId,
     block: &mut LocatedBlock,
+    query: Q,
+) -> Result<Q::Answer> {
+    pursue(client, file, block, query, None).await
+}
+
+/// Like [`query`], for a call that one replica may be late with. A query that can be divided fails
+/// at once, with `Corrupt`, if several replicas are damaged.
+pub(super) async fn pursue<Q: Query>(
+    client: &Client,
+    file: InodeId,
+    block: &mut LocatedBlock,
     mut query: Q,
+    mut late: Option<Late<'_, Q>>,
 ) -> Result<Q::Answer> {
     let mut backoff = Backoff::new(client.shared.data_patience);
-    let (mut is_fresh, mut corruption) = (false, None);
+    let (mut is_fresh, mut misses, mut corruption) = (false, 0, None);
     loop {
         *query.stamp() = block.stamp;
-        block.nodes.sort_by_cached_key(|node| client.shared.suspects.contains(node.id));
-        let mut failures = match race(client, block, &query).await {
-            Ok((winner, answer)) => {
-                block.nodes[..=winner].rotate_right(1);
-                return Ok(answer);
-            }
+        let mut failures = match race(client, block, &query, late.take()).await {
+            Ok(answer) => return Ok(answer),
             Err(failures) => failures,
         };
+        let count = |kinds: &[_]| failures.iter().filter(|it| kinds.contains(&it.kind)).count();
+        if query.is_divisible() && count(&[ErrorKind::Corrupt, ErrorKind::Io]) > 1 {
+            return Err(unreadable(block, ErrorKind::Corrupt, failures));
+        }
+        // A flush reaches every node of the chain, so one without a replica shows that there was none.
+        if block.len == 0
+            && count(&[ErrorKind::MissingReplica]) > 0
+            && let Some(answer) = query.if_unborn()
+        {
+            return Ok(answer);
+        }
+        let has_missed = count(&[ErrorKind::MissingReplica, ErrorKind::StaleStamp]) > 0;
+        misses += u32::from(has_missed);
         // Once reported, a corrupt replica may no longer be listed, but it is still the cause.
         let corrupt = failures.extract_if(.., |failure| failure.kind == ErrorKind::Corrupt);
         corruption = corrupt.last().or(corruption);
         // A NameNode that has just started may not have heard of the replicas yet.
         let is_unheard = block.nodes.is_empty() && corruption.is_none();
-        let is_hopeful = !is_fresh || is_unheard || failures.iter().any(is_absence);
+        let is_away = failures.iter().any(is_absence);
+        let is_hopeful = !is_fresh || is_unheard || is_away || (has_missed && misses <= MISSES);
         if !is_hopeful || !backoff.wait().await {
-            return Err(unreadable(block, corruption, failures));
+            let is_corrupt = corruption.is_some() && !is_away;
+            let kind = if is_corrupt { ErrorKind::Corrupt } else { ErrorKind::NoReplicas };
+            return Err(unreadable(block, kind, corruption.into_iter().chain(failures)));
         }
         let fresh = relocate(client, file, block).await?;
         (block.stamp, block.nodes, is_fresh) = (fresh.stamp, fresh.nodes, true);
@@ -147,60 +86,13 @@ pub(super) fn truncated() -> Error {
     error!(NotFound, "the file was truncated after it was opened")
 }
 
-/// One pass over the replicas. It gives the first answer and the position of its node.
-async fn race<Q: Query>(
-    client: &Client,
+fn unreadable(
     block: &LocatedBlock,
-    query: &Q,
-) -> Result<(usize, Q::Answer), Vec<Error>> {
-    let (mut running, mut failures) = (FuturesUnordered::new(), Vec::new());
-    for (position, node) in block.nodes.iter().enumerate() {
-        running.push(async move { Ok((position, ask(client, block, node, query).await?)) });
-        match timeout(HEAD_START, running.select_next_some()).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(failure)) => failures.push(failure),
-            Err(_slow) => client.shared.suspects.add(node.id),
-        }
-    }
-    while let Some(outcome) = running.next().await {
-        match outcome {
-            Ok(answer) => return Ok(answer),
-            Err(failure) => failures.push(failure),
-        }
-    }
-    Err(failures)
-}
-
-async fn ask<Q: Query>(
-    client: &Client,
-    block: &LocatedBlock,
-    node: &NodeAddress,
-    query: &Q,
-) -> Result<Q::Answer> {
-    let attempt = async {
-        let connection = client.shared.datanodes.connection(node, block.id).await?;
-        let (reply, bulk) = connection.call_bulk(query, Bytes::new()).await?;
-        query.answer(reply, bulk)
-    };
-    let failure = match attempt.await {
-        Err(failure) => failure,
-        answer => return answer,
-    };
-    if is_absence(&failure) {
-        client.shared.suspects.add(node.id);
-    } else if failure.kind == ErrorKind::Corrupt {
-        let report = ReportCorrupt { block: block.id, stamp: block.stamp, node: node.id };
-        // If this report is lost, the next reader makes another.
-        let _ = timeout(REPORT_TIMEOUT, client.ask(&report)).await;
-    }
-    Err(failure.context(format_args!("DataNode {}", node.address)))
-}
-
-fn unreadable(block: &LocatedBlock, corruption: Option<Error>, failures: Vec<Error>) -> Error {
-    let is_corrupt = corruption.is_some() && !failures.iter().any(is_absence);
-    let causes: Vec<_> = corruption.into_iter().chain(failures).map(|it| it.message).collect();
+    kind: ErrorKind,
+    failures: impl IntoIterator<Item = Error>,
+) -> Error {
+    let causes: Vec<_> = failures.into_iter().map(|it| it.message).collect();
     let causes = if causes.is_empty() { "no DataNode has one".into() } else { causes.join("; ") };
-    let kind = if is_corrupt { ErrorKind::Corrupt } else { ErrorKind::NoReplicas };
     let id = block.id;
     let message =
         format!("no replica of block {id} can be read ({causes}); see `ringfs admin report`");

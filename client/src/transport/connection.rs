@@ -12,9 +12,10 @@ use ringfs_core::{Error, Result, ensure, error};
 use ringfs_rpc::{Call, Header, Hello, Outbox, Welcome};
 use slab::Slab;
 use tokio::net::TcpStream;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
 use super::driver;
+use super::pulse::{Beat, Pulse, run_for};
 
 /// For the dial and the handshake together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,6 +35,14 @@ pub struct Connection {
 impl Connection {
     /// Dials `host:port`, and shakes hands.
     pub async fn connect(address: &str, hello: &Hello) -> Result<Self> {
+        Self::connect_within(address, hello, CONNECT_TIMEOUT).await
+    }
+
+    pub(super) async fn connect_within(
+        address: &str,
+        hello: &Hello,
+        limit: Duration,
+    ) -> Result<Self> {
         let unreachable =
             |cause: &dyn Display| error!(Unavailable, "cannot connect to {address}: {cause}");
         let attempt = async {
@@ -50,8 +59,11 @@ impl Connection {
             );
             Ok(Self { link, welcome })
         };
-        let outcome = tokio::time::timeout(CONNECT_TIMEOUT, attempt).await;
-        outcome.map_err(|_| unreachable(&format_args!("no answer in {CONNECT_TIMEOUT:?}")))?
+        tokio::select! {
+            biased;
+            outcome = attempt => outcome,
+            () = run_for(limit) => Err(unreachable(&format_args!("no answer in {limit:?}"))),
+        }
     }
 
     /// The address that was dialled.
@@ -67,6 +79,10 @@ impl Connection {
     /// Whether the connection has failed. It never recovers.
     pub fn is_closed(&self) -> bool {
         self.link.0.closed.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn pulse(&self) -> Pulse {
+        Pulse::new(&self.link.0)
     }
 
     /// Queues a call at once, and gives the future of its reply, which may be dropped.
@@ -146,6 +162,9 @@ pub(super) struct Shared {
     pub state: Mutex<State>,
     /// Wakes the driver to send.
     pub work: Notify,
+    /// Wakes it to count silence.
+    pub woken: Notify,
+    pub beat: watch::Sender<Beat>,
     closed: AtomicBool,
 }
 
@@ -157,13 +176,15 @@ pub(super) struct State {
     pub pending: Slab<(u16, oneshot::Sender<Frame>)>,
     /// No caller is left.
     pub abandoned: bool,
+    /// The driver counts silence.
+    pub is_watched: bool,
     failure: Option<Error>,
 }
 
 impl Shared {
     fn new(address: &str) -> Self {
-        let (state, work, closed) = Default::default();
-        Self { address: address.into(), state, work, closed }
+        let (state, work, woken, beat, closed) = Default::default();
+        Self { address: address.into(), state, work, woken, beat, closed }
     }
 
     fn queue<C: Call>(&self, call: &C, bulk: Option<Bytes>) -> Result<oneshot::Receiver<Frame>> {
@@ -182,7 +203,11 @@ impl Shared {
         let id = state.pending.vacant_key() as u32;
         state.outbox.request(id, call, bulk)?;
         state.pending.insert((C::OPCODE, sender));
+        let was_watched = std::mem::replace(&mut state.is_watched, true);
         drop(state);
+        if !was_watched {
+            self.woken.notify_one();
+        }
         if was_idle {
             self.work.notify_one();
         }
@@ -201,6 +226,7 @@ impl Shared {
         // Waking a caller can run its destructors, which take the lock.
         drop(state);
         drop(pending);
+        self.beat.send_replace(Beat::Closed);
     }
 
     fn failure(&self) -> Error {

@@ -14,11 +14,10 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 
 use super::connection::{Frame, Shared};
+use super::pulse::{Beat, TICK};
 use crate::buffer::Buffer;
 
-const TICK: Duration = Duration::from_secs(2);
-/// Ticks are counted, not time, so that a pause of this process is not blamed on the peer.
-const SILENT_TICKS: u32 = 15;
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const SLICES_PER_WRITE: usize = 128;
 /// The caller of a reply this large runs before the next is read, while it is still in the cache.
 const YIELD_BYTES: usize = 128 * KIB;
@@ -123,14 +122,33 @@ impl Driver {
         Ok(())
     }
 
+    /// Returns when the peer has been silent for too long.
     async fn watch(&self) -> Error {
-        let mut silent_ticks = 0;
-        while silent_ticks < SILENT_TICKS {
-            tokio::time::sleep(TICK).await;
-            let heard = self.heard.swap(false, Relaxed);
-            let idle = self.shared.state.lock().pending.is_empty();
-            silent_ticks = if heard || idle { 0 } else { silent_ticks + 1 };
+        let mut beat = Beat::Idle;
+        loop {
+            beat = match beat {
+                Beat::Busy { silence } if silence < LONGEST_SILENCE => {
+                    tokio::time::sleep(TICK).await;
+                    self.after_tick(silence)
+                }
+                Beat::Idle => {
+                    self.shared.woken.notified().await;
+                    Beat::Busy { silence: Duration::ZERO }
+                }
+                _ => return error!(Unavailable, "the peer was silent for {LONGEST_SILENCE:?}"),
+            };
+            self.shared.beat.send_if_modified(|shown| {
+                *shown != Beat::Closed && std::mem::replace(shown, beat) != beat
+            });
         }
-        error!(Unavailable, "the peer was silent for {:?}", TICK * SILENT_TICKS)
+    }
+
+    fn after_tick(&self, silence: Duration) -> Beat {
+        let (heard, mut state) = (self.heard.swap(false, Relaxed), self.shared.state.lock());
+        if heard {
+            return Beat::Busy { silence: Duration::ZERO };
+        }
+        state.is_watched = !state.pending.is_empty();
+        if state.is_watched { Beat::Busy { silence: silence + TICK } } else { Beat::Idle }
     }
 }

@@ -3,6 +3,7 @@
 mod connection;
 mod driver;
 mod pool;
+mod pulse;
 
 pub use connection::{Connection, dial};
 pub use pool::DataNodes;

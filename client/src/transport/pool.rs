@@ -1,6 +1,7 @@
 //! One connection to each shard of each DataNode.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -9,8 +10,15 @@ use ringfs_rpc::data::NodeAddress;
 use ringfs_rpc::{Hello, Role, Service};
 
 use super::Connection;
+use super::pulse::Pulse;
+
+/// A node that answers no call for this long is dialled again, to see whether it is there.
+const SILENCE: Duration = Duration::from_secs(1);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A pool of connections to the DataNodes of one cluster. Clones share it.
+///
+/// Calls to a node that is frozen or cut off fail with `Unavailable` in about three seconds.
 #[derive(Clone)]
 pub struct DataNodes {
     cluster: ClusterId,
@@ -63,6 +71,11 @@ impl DataNodes {
         self.nodes.lock().get(&node)?.live(block)
     }
 
+    /// Whether that connection is open, and has lately answered if calls wait.
+    pub(crate) fn is_answering(&self, node: NodeId, block: BlockId) -> bool {
+        self.live(node, block).is_some_and(|it| !it.pulse().is_silent(SILENCE / 5))
+    }
+
     async fn dial(&self, node: &NodeAddress, block: BlockId) -> Result<Connection> {
         let (dial, failed_before) = self.with(node.id, |it| (it.dial.clone(), it.failed_dials));
         let mut last_failure = dial.lock().await;
@@ -75,9 +88,11 @@ impl DataNodes {
         {
             return Err(error.clone());
         }
-        let service = Service::DataNode { node: node.id, block };
-        let hello = Hello { service, cluster: Some(self.cluster), role: self.role.clone() };
-        let outcome = Connection::connect(&node.address, &hello).await;
+        let hello = self.hello(node.id, block);
+        let outcome = Connection::connect_within(&node.address, &hello, DIAL_TIMEOUT).await;
+        if let Ok(connection) = &outcome {
+            tokio::spawn(guard(connection.pulse(), node.address.clone(), hello));
+        }
         self.with(node.id, |it| match &outcome {
             Ok(connection) => it.keep(connection.clone()),
             Err(error) => {
@@ -88,7 +103,35 @@ impl DataNodes {
         outcome
     }
 
+    /// Whether `node` answers a new handshake.
+    pub(crate) async fn answers(&self, node: &NodeAddress) -> bool {
+        // Any shard will do.
+        let hello = self.hello(node.id, BlockId::new(1, 1));
+        Connection::connect_within(&node.address, &hello, DIAL_TIMEOUT).await.is_ok()
+    }
+
+    fn hello(&self, node: NodeId, block: BlockId) -> Hello {
+        let service = Service::DataNode { node, block };
+        Hello { service, cluster: Some(self.cluster), role: self.role.clone() }
+    }
+
     fn with<T>(&self, node: NodeId, action: impl FnOnce(&mut Node) -> T) -> T {
         action(self.nodes.lock().entry(node).or_default())
+    }
+}
+
+/// Closes a silent connection if its node answers no handshake either. One that does is only busy.
+async fn guard(mut pulse: Pulse, address: String, hello: Hello) {
+    while pulse.silence(SILENCE).await {
+        let probe = async {
+            Connection::connect_within(&address, &hello, DIAL_TIMEOUT).await?;
+            tokio::time::sleep(SILENCE).await;
+            Result::Ok(())
+        };
+        tokio::select! {
+            biased;
+            () = pulse.revival() => {}
+            outcome = probe => outcome.unwrap_or_else(|cause: Error| pulse.close(&cause)),
+        }
     }
 }

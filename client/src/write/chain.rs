@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use ringfs_core::{CellFormat, Culprit, Error, Result, Stamp};
+use ringfs_core::{BlockId, CellFormat, Culprit, Error, ErrorKind, Result, Stamp};
 use ringfs_rpc::data::{Commit, Read, Stage, Write};
-use ringfs_rpc::name::{AbandonBlock, LocatedBlock, ReserveStamp, UpdateBlock, Written};
+use ringfs_rpc::name::{LocatedBlock, ReserveStamp, UpdateBlock, Written};
 
 use super::packet::{Packer, Packet};
 use super::placer::{Placer, lost_chain};
@@ -17,8 +18,27 @@ use crate::transport::Connection;
 
 /// The packets that may wait for their acknowledgement.
 const WINDOW_PACKETS: usize = 8;
+/// A failure that takes this long to show is a timeout, and not worth a second try.
+const HANG: Duration = Duration::from_secs(1);
 
 type Ack = Pin<Box<dyn Future<Output = Result<((), Bytes)>> + Send + Sync>>;
+
+/// The error of a DataNode.
+struct Failure {
+    cause: Error,
+    has_hung: bool,
+}
+
+impl Failure {
+    fn after(began: Instant) -> impl FnOnce(Error) -> Self {
+        move |cause| Self { cause, has_hung: began.elapsed() >= HANG }
+    }
+
+    /// Whether its node may only have restarted, and can go on with the bytes that it has.
+    fn may_pass(&self) -> bool {
+        !self.has_hung && (is_absence(&self.cause) || self.cause.kind == ErrorKind::StaleStamp)
+    }
+}
 
 pub(super) struct Chain {
     /// Its `len` is the flushed length that the NameNode knows, and its `nodes` are never empty.
@@ -66,6 +86,10 @@ impl Chain {
             acked: len,
             flushed: len,
         }
+    }
+
+    pub fn id(&self) -> BlockId {
+        self.block.id
     }
 
     /// The bytes in the block, sent or not.
@@ -122,13 +146,17 @@ impl Chain {
     async fn send(&mut self, placer: &mut Placer, commit: Commit, window: usize) -> Result<()> {
         self.unacked.push_back(self.packer.seal(self.block.id, commit));
         let (mut backoff, mut window) = (placer.backoff(), window);
-        while let Err(failure) = self.pump(placer, window).await {
+        let mut is_first = true;
+        loop {
+            let failed = Failure::after(Instant::now());
+            let Err(failure) = self.pump(placer, window).await.map_err(failed) else {
+                return Ok(());
+            };
             // Boxed, to keep the rare path out of every caller's future.
-            Box::pin(self.recover(placer, failure, &mut backoff)).await?;
+            Box::pin(self.recover(placer, failure, is_first, &mut backoff)).await?;
             // Only an acknowledgement shows that the mended chain works.
-            window = 0;
+            (window, is_first) = (0, false);
         }
-        Ok(())
     }
 
     /// Every error of this is a DataNode's.
@@ -174,18 +202,19 @@ impl Chain {
     async fn recover(
         &mut self,
         placer: &mut Placer,
-        failure: Error,
+        failure: Failure,
+        is_first: bool,
         backoff: &mut Backoff,
     ) -> Result<()> {
         self.head = None;
         self.replies.clear();
         if self.acked > 0 {
-            return self.resume(placer, Some(failure), backoff).await;
+            let failure = Some(failure).filter(|failure| !(is_first && failure.may_pass()));
+            return self.resume(placer, failure, backoff).await;
         }
         // Every byte is still here, so a new block keeps the full replication.
-        self.blame(placer, failure);
-        let abandon = AbandonBlock { handle: placer.lease.handle, block: self.block.id };
-        placer.client.shared.session.mutate(abandon).await?;
+        self.blame(placer, failure).await;
+        placer.abandon(self.block.id).await?;
         self.block = placer.add_block(None, backoff).await?;
         self.unacked.iter_mut().for_each(|packet| packet.reseal(self.format, self.block.id));
         Ok(())
@@ -195,7 +224,7 @@ impl Chain {
     async fn resume(
         &mut self,
         placer: &mut Placer,
-        mut failure: Option<Error>,
+        mut failure: Option<Failure>,
         backoff: &mut Backoff,
     ) -> Result<()> {
         let handle = placer.lease.handle;
@@ -206,12 +235,13 @@ impl Chain {
             if let Some(failure) = failure {
                 self.drop_culprit(placer, failure, backoff).await?;
             }
+            let failed = Failure::after(Instant::now());
             match self.raise(placer, stamp).await {
                 Ok(head) => {
                     (self.head, self.block.stamp) = (Some(head), stamp);
                     return self.record(placer).await;
                 }
-                Err(next) => failure = Some(next),
+                Err(next) => failure = Some(failed(next)),
             }
         }
     }
@@ -229,10 +259,10 @@ impl Chain {
     async fn drop_culprit(
         &mut self,
         placer: &mut Placer,
-        failure: Error,
+        failure: Failure,
         backoff: &mut Backoff,
     ) -> Result<()> {
-        let (position, cause) = self.blame(placer, failure);
+        let (position, cause) = self.blame(placer, failure).await;
         if self.block.nodes.len() > 1 {
             self.block.nodes.remove(position);
             return Ok(());
@@ -250,12 +280,21 @@ impl Chain {
 
     /// Excludes the node that `failure` names, or else the head, from later blocks. It gives that
     /// node's position, and the failure with its address.
-    fn blame(&self, placer: &mut Placer, failure: Error) -> (usize, Error) {
-        let nodes = &self.block.nodes;
-        let named = nodes.iter().position(|node| failure.culprit == Some(Culprit::Node(node.id)));
-        let position = named.unwrap_or(0);
-        let cause = failure.context(format_args!("DataNode {}", nodes[position].address));
-        placer.exclude(nodes[position].clone(), cause.clone());
+    async fn blame(&self, placer: &mut Placer, failure: Failure) -> (usize, Error) {
+        let (nodes, Failure { cause, has_hung }) = (&self.block.nodes, failure);
+        let named = nodes.iter().position(|node| cause.culprit == Some(Culprit::Node(node.id)));
+        let mut position = named.unwrap_or(0);
+        // A node that cannot reach a second one, which this client can, is itself cut off.
+        if position > 0 && is_absence(&cause) {
+            let accuser = nodes[position - 1].id;
+            if placer.accuser.replace(accuser) == Some(accuser)
+                && placer.client.shared.datanodes.answers(&nodes[position]).await
+            {
+                position -= 1;
+            }
+        }
+        let cause = cause.context(format_args!("DataNode {}", nodes[position].address));
+        placer.exclude(&nodes[position], cause.clone(), has_hung);
         (position, cause)
     }
 }

@@ -1,8 +1,6 @@
 //! The SDK while nodes die, hang, fill up and rot.
 
-use std::fs::File;
 use std::io::{Read, Write};
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -10,8 +8,7 @@ use ringfs_client::blocking::Client;
 use ringfs_client::{ClientOptions, CreateOptions, ErrorKind};
 use ringfs_core::config::ByteSize;
 use ringfs_core::limits::MIB;
-use rustix::fs::{SeekFrom, seek};
-use rustix::process::{Pid, Signal, kill_process};
+use ringfs_tests::flip_bit;
 
 use crate::client::{assert_holds, blocks_of, connect};
 use crate::harness::{Cluster, Node, Setup, eventually, random_bytes};
@@ -22,35 +19,15 @@ fn impatient(cluster: &Cluster) -> Client {
 }
 
 /// The DataNodes of the last block of `path`, best first.
-fn holders(cluster: &Cluster, path: &str) -> Vec<Node> {
+pub fn holders(cluster: &Cluster, path: &str) -> Vec<Node> {
     let block = connect(cluster).locate(path).unwrap().pop().unwrap();
-    let find =
-        |address: &str| cluster.nodes().into_iter().find(|it| cluster.address(*it) == address);
-    block.nodes.iter().map(|node| find(&node.address).unwrap()).collect()
+    block.nodes.iter().map(|node| cluster.node_at(&node.address).unwrap()).collect()
 }
 
-fn freeze(cluster: &Cluster, node: Node) {
-    let pid = Pid::from_raw(cluster.pid(node).unwrap() as i32).unwrap();
-    kill_process(pid, Signal::STOP).unwrap();
-}
-
-/// Flips a bit wherever the device of `node` holds `needle`, while the node is down.
+/// Flips a bit wherever `node` holds `needle`, while the node is down.
 fn rot(cluster: &mut Cluster, node: Node, needle: &[u8]) {
     cluster.kill(node);
-    let path = cluster.dir(node).join("data/blocks");
-    let device = File::options().read(true).write(true).open(path).unwrap();
-    let (mut end, mut flips) = (0, 0);
-    while let Ok(start) = seek(&device, SeekFrom::Data(end)) {
-        end = seek(&device, SeekFrom::Hole(start)).unwrap();
-        let mut bytes = vec![0; (end - start) as usize];
-        device.read_exact_at(&mut bytes, start).unwrap();
-        for (at, _) in bytes.windows(needle.len()).enumerate().filter(|(_, it)| *it == needle) {
-            device.write_all_at(&[needle[0] ^ 1], start + at as u64).unwrap();
-            flips += 1;
-        }
-    }
-    assert!(flips > 0, "{node} does not hold the bytes");
-    device.sync_all().unwrap();
+    assert!(flip_bit(&cluster.dir(node), needle) > 0, "{node} does not hold the bytes");
     cluster.start_all().unwrap();
 }
 
@@ -217,7 +194,7 @@ fn a_read_survives_replicas_that_die_or_hang() {
     reader.read_exact(&mut found[..5 * MIB]).unwrap();
     cluster.kill(Node::Data(1));
     reader.read_exact(&mut found[5 * MIB..11 * MIB]).unwrap();
-    freeze(&cluster, Node::Data(2));
+    cluster.freeze(Node::Data(2));
     reader.read_exact(&mut found[11 * MIB..]).unwrap();
     assert!(found == data);
     assert_holds(&connect(&cluster), "/file", &data);
@@ -271,35 +248,4 @@ fn a_full_disk_gives_no_space_and_loses_nothing() {
     let again = CreateOptions { overwrite: true, ..CreateOptions::default() };
     eventually("there is room again", || client.write("/after", &data, &again).is_ok());
     assert_holds(&client, "/after", &data);
-}
-
-#[test]
-fn calls_are_applied_once_through_an_election() {
-    let mut cluster = Cluster::with(Setup { namenodes: 3, ..Setup::default() });
-    let (client, data) = (connect(&cluster), random_bytes(7, 300_000));
-    let mut writer = client.create("/file", &blocks_of(50_000)).unwrap();
-    writer.write_all(&data[..120_000]).unwrap();
-    let pid = client.report().unwrap().pid;
-    let leader = cluster.nodes().into_iter().find(|node| cluster.pid(*node) == Some(pid)).unwrap();
-
-    std::thread::scope(|scope| {
-        // A mkdir or a rename that was applied twice would fail.
-        for worker in 0..4 {
-            let client = &client;
-            scope.spawn(move || {
-                for step in 0..100 {
-                    client.mkdir(&format!("/new-{worker}")).unwrap();
-                    client
-                        .rename(&format!("/new-{worker}"), &format!("/{worker}-{step}"), false)
-                        .unwrap();
-                }
-            });
-        }
-        eventually("the calls are under way", || client.stat("/0-5").is_ok());
-        cluster.kill(leader);
-    });
-    writer.write_all(&data[120_000..]).unwrap();
-    writer.close().unwrap();
-    assert_holds(&client, "/file", &data);
-    assert_eq!(client.list("/").unwrap().len(), 401);
 }

@@ -1,0 +1,5 @@
+//! The client against scripted servers.
+
+mod namenodes;
+mod replicas;
+mod server;
