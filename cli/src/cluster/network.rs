@@ -92,8 +92,7 @@ impl Network {
 
     /// Drops the packets between two parties.
     pub fn cut(&self, one: impl Into<Party>, other: impl Into<Party>) -> Result<()> {
-        let (one, other) = (one.into(), other.into());
-        self.links().cut(&[(one, other), (other, one)])
+        self.part(&[one.into()], &[other.into()])
     }
 
     /// Drops the packets from one party to another, and lets those in the other direction pass.
@@ -101,12 +100,23 @@ impl Network {
         self.links().cut(&[(from.into(), to.into())])
     }
 
+    /// Cuts each link between two groups, beginning with what the first one sends.
+    pub fn part<P: Copy + Into<Party>>(&self, some: &[P], others: &[P]) -> Result<()> {
+        let mut pairs = Vec::new();
+        for (senders, receivers) in [(some, others), (others, some)] {
+            for &from in senders {
+                pairs.extend(receivers.iter().map(|&to| (from.into(), to.into())));
+            }
+        }
+        self.links().cut(&pairs)
+    }
+
     /// Cuts a party off from all others, beginning with what it sends.
     pub fn isolate(&self, party: impl Into<Party>) -> Result<()> {
-        let (party, mut links) = (party.into(), self.links());
-        let others = links.namespaces.keys().copied().filter(|&other| other != party);
-        let (out, back): (Vec<_>, Vec<_>) = others.map(|it| ((party, it), (it, party))).unzip();
-        links.cut(&[out, back].concat())
+        let party = party.into();
+        let others =
+            self.links().namespaces.keys().copied().filter(|&it| it != party).collect::<Vec<_>>();
+        self.part(&[party], &others)
     }
 
     /// Mends every cut.

@@ -156,7 +156,7 @@ fn command(binary: &Path, node: Node, config: &Path) -> Command {
     command.args([node.command(), "--config"]).arg(config);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     if std::env::var_os(LOG_VARIABLE).is_none() {
-        command.env(LOG_VARIABLE, "warn");
+        command.env(LOG_VARIABLE, "error,ringfs=warn");
     }
     // Ctrl-C reaches only the launcher, which stops the nodes in order.
     command.process_group(0);
