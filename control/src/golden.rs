@@ -81,7 +81,7 @@ fn stored_and_sent_types_keep_their_bytes() {
         message("forward", forward()),
         message("forwarded", Forwarded { user, host, opcode: 5, id: 6, body: vec![7] }),
         message("application", Application { member, plan: Some(Plan { cluster, base: last }) }),
-        message("pulse", Pulse { from: 2, leads: Some(LEADER), serves: true }),
+        message("pulse", Pulse { from: 2, leads: Some(LEADER), serves: true, has_room: true }),
         message("hand-over", HandOver { from: vote, to: 4, last }),
         message("govern-hand-over", Govern::HandOver { from: 2, to: Some("h:5".into()) }),
         message("govern-add", Govern::Add("h:5".into())),

@@ -95,7 +95,7 @@ impl Node {
         if let Some(known) = membership.get_node(&identity.member) {
             network.moved(&Member { id: identity.member, address: known.clone() }, &address);
         }
-        let office = Office::open(identity.member, log.marks().vote, &membership, network.clone())?;
+        let office = Office::open(&identity, log.marks().vote, &membership, network.clone())?;
         let (is_observer, lead_rounds, follow_rounds, checkpoint_rounds) = Default::default();
         Ok(Arc::new(Self {
             identity,
@@ -282,14 +282,11 @@ impl Node {
 
     pub fn members(&self) -> Members {
         let mut addresses: Vec<_> = self.roll_call().into_iter().map(|it| it.address).collect();
-        if self.configured.is_empty() && addresses.len() == 1 {
-            addresses.clear();
-        }
-        let entry = self.office.roll().entry.unwrap_or_default();
-        if entry < self.identity.admitted || addresses.is_empty() {
-            // It has yet to catch up, and knows only old memberships.
+        if addresses.is_empty() || (self.configured.is_empty() && addresses.len() == 1) {
             addresses.clone_from(&self.configured);
         }
+        let roll = self.office.roll();
+        let entry = roll.entry.filter(|_| !roll.members.all.is_empty()).unwrap_or_default();
         Members {
             version: (self.identity.incarnation, entry.index),
             addresses,

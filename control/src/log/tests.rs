@@ -258,6 +258,21 @@ async fn a_log_that_cannot_grow_uses_its_reserve_and_recovers() {
     it.check(&it.open().unwrap()).await;
 }
 
+#[tokio::test]
+async fn a_record_is_acknowledged_only_by_a_sync() {
+    let mut it = Fixture::new(0);
+    let log = it.open().unwrap();
+    until(|| log.shared.inner.lock().ring.spares() == spares::MIN_SPARES).await;
+    // The next segment takes every write, and fails every sync.
+    fs::remove_file(it.segments.path(1)).unwrap();
+    std::os::unix::fs::symlink("/dev/null", it.segments.path(1)).unwrap();
+    it.append(&log, 3 * MIB).await;
+    let mut next = it.entries[0].clone();
+    next.id.index += 1;
+    log.write(Record::Entry(next)).await.unwrap_err();
+    log.write(Record::Truncate(1)).await.unwrap_err();
+}
+
 /// Waits until all that was appended is durable.
 async fn synced(log: &Log) {
     let (sender, receiver) = tokio::sync::oneshot::channel();

@@ -1,12 +1,13 @@
 //! A planned change of leader. Calls under way are finished, and new ones wait for the successor.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ringfs_core::{Result, ensure, error};
 use tokio::time::{sleep, timeout};
 
-use crate::log::Member;
+use crate::log::{Member, Room};
 use crate::node::{Node, stopped};
 use crate::raft::messages::{Govern, ReadIndex};
 use crate::relay::Patience;
@@ -14,6 +15,7 @@ use crate::relay::Patience;
 /// For each of the steps: the successor catches up, calls drain, and the successor is elected.
 const STEP_TIMEOUT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(1);
+const ROOM_CHECK: Duration = Duration::from_millis(250);
 /// Lets the calls that were held during a handover be answered.
 const LAST_ANSWERS: Duration = Duration::from_millis(50);
 
@@ -34,6 +36,24 @@ impl Node {
                 Err(cause) => tracing::info!("stopping without a handover: {cause}"),
             }
         }
+    }
+
+    /// Hands over when this member's log cannot grow, and another's can.
+    pub(super) async fn avoid_full_disk(&self) -> Infallible {
+        loop {
+            sleep(ROOM_CHECK).await;
+            if self.log.room() != Room::Plenty
+                && let Ok(Member { id, address }) = self.successor(None)
+                && self.has_room(id)
+                && self.transfer(Some(&address)).await.is_ok()
+            {
+                tracing::warn!("{address} leads now, since this NameNode's log cannot grow");
+            }
+        }
+    }
+
+    fn has_room(&self, member: u64) -> bool {
+        self.office.post.lookout.lock().has_room(member)
     }
 
     pub(super) async fn transfer(&self, to: Option<&str>) -> Result<String> {
@@ -84,7 +104,8 @@ impl Node {
                 *id != self.identity.member && members.is_voter(*id) && self.office.reaches(*id)
             });
             let none = || error!(Refused, "no other NameNode that votes can be reached");
-            return fit.max_by_key(|member| self.matched(member.id)).cloned().ok_or_else(none);
+            let best = fit.max_by_key(|it| (self.has_room(it.id), self.matched(it.id)));
+            return best.cloned().ok_or_else(none);
         };
         let member = members.at(address)?;
         ensure!(members.is_voter(member.id), Refused, "{address} has yet to catch up");

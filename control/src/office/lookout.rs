@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ringfs_core::LeaderId;
 
 use crate::log::{Members, Vote};
@@ -35,6 +35,8 @@ pub struct Lookout {
     own: u64,
     clock: Duration,
     heard: HashMap<u64, Duration>,
+    /// The members whose logs cannot grow.
+    full: HashSet<u64>,
     /// The latest of another member.
     claim: Option<Claim>,
     vote: Option<Vote>,
@@ -48,9 +50,9 @@ pub struct Lookout {
 
 impl Lookout {
     pub fn new(own: u64, vote: Option<Vote>, is_sole: bool) -> Self {
-        let (clock, heard, claim, voted_at, elections, retry_at) = Default::default();
+        let (clock, heard, full, claim, voted_at, elections, retry_at) = Default::default();
         let vacant_at = if is_sole { Duration::ZERO } else { ELECTION };
-        Self { own, clock, heard, claim, vote, voted_at, elections, vacant_at, retry_at }
+        Self { own, clock, heard, full, claim, vote, voted_at, elections, vacant_at, retry_at }
     }
 
     pub fn advance(&mut self, step: Duration) {
@@ -71,6 +73,11 @@ impl Lookout {
 
     pub fn pulse(&mut self, connection: u64, pulse: &Pulse) {
         self.hear(pulse.from);
+        if pulse.has_room {
+            self.full.remove(&pulse.from);
+        } else {
+            self.full.insert(pulse.from);
+        }
         let Some(leader) = pulse.leads else {
             self.claim.take_if(|claim| claim.leader.member == pulse.from);
             return;
@@ -120,6 +127,10 @@ impl Lookout {
         member == self.own || self.heard.contains_key(&member)
     }
 
+    pub fn has_room(&self, member: u64) -> bool {
+        !self.full.contains(&member)
+    }
+
     pub fn reaches_most(&self, voters: &[u64]) -> bool {
         2 * voters.iter().filter(|voter| self.reaches(**voter)).count() > voters.len()
     }
@@ -154,6 +165,7 @@ mod tests {
 
     const STEP: Duration = Duration::from_millis(25);
     const LEADER: LeaderId = LeaderId { term: 4, member: 1 };
+    const PULSE: Pulse = Pulse { from: 1, leads: Some(LEADER), serves: true, has_room: true };
 
     fn members() -> Members {
         Members::voting((1..=3).map(|id| Member { id, address: id.to_string() }).collect())
@@ -161,7 +173,7 @@ mod tests {
 
     fn follower(own: u64) -> Lookout {
         let mut lookout = Lookout::new(own, Some(Vote { leader: LEADER, committed: true }), false);
-        lookout.pulse(7, &Pulse { from: 1, leads: Some(LEADER), serves: true });
+        lookout.pulse(7, &PULSE);
         lookout
     }
 
@@ -205,7 +217,7 @@ mod tests {
         let mut lookout = follower(3);
         let later = Vote { leader: LeaderId { term: 5, member: 2 }, committed: false };
         lookout.voted(Some(later), true);
-        lookout.pulse(7, &Pulse { from: 1, leads: Some(LEADER), serves: true });
+        lookout.pulse(7, &PULSE);
         assert_eq!(lookout.leader(), None);
     }
 

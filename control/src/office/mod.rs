@@ -23,7 +23,8 @@ use tokio::time::{sleep, timeout};
 
 use self::lookout::Lookout;
 use self::pulse::Beacon;
-use crate::log::{EntryId, Member, Members, Vote};
+use crate::folder::Identity;
+use crate::log::{EntryId, Member, Members, Room, Vote};
 use crate::node::{Node, stopped};
 use crate::raft::convert::Mirror;
 use crate::raft::messages::{Ballot, Pulse, RequestVote};
@@ -48,7 +49,8 @@ impl Post {
     }
 }
 
-/// The latest membership in the log, which is the one in force.
+/// The latest membership in the log, which is the one in force. It is empty while a new member
+/// replays those from before its time.
 #[derive(Default)]
 pub struct Roll {
     pub members: Members,
@@ -62,9 +64,10 @@ impl Roll {
         self.is_committed && matches!(&self.members.voters[..], [set] if set.contains(&id))
     }
 
-    fn new(stored: &StoredMembershipOf<Types>, is_committed: bool) -> Self {
-        let members = Mirror::from_raft(stored.membership().clone());
-        Self { members, entry: Mirror::from_raft(*stored.log_id()), is_committed }
+    fn new(identity: &Identity, stored: &StoredMembershipOf<Types>, is_committed: bool) -> Self {
+        let entry = Mirror::from_raft(*stored.log_id());
+        let members = (entry >= Some(identity.admitted)).then(|| stored.membership().clone());
+        Self { members: members.map(Mirror::from_raft).unwrap_or_default(), entry, is_committed }
     }
 }
 
@@ -82,18 +85,18 @@ pub struct Office {
 
 impl Office {
     pub fn open(
-        own: u64,
+        identity: &Identity,
         vote: Option<Vote>,
         membership: &StoredMembershipOf<Types>,
         network: Network,
     ) -> Result<Self> {
-        let roll = Roll::new(membership, false);
+        let (own, roll) = (identity.member, Roll::new(identity, membership, false));
         let post = Arc::new(Post {
             lookout: Mutex::new(Lookout::new(own, vote, roll.members.is_sole(own))),
             reviewed: Mutex::new(Instant::now()),
             absent_from: Mutex::default(),
         });
-        let pulse = Pulse { from: own, leads: None, serves: false };
+        let pulse = Pulse { from: own, leads: None, serves: false, has_room: true };
         let beacon = watch::Sender::new(Beacon { pulse, peers: [].into() });
         pulse::spawn(network, post.clone(), beacon.subscribe())?;
         let (abdicated, alert, changing) = Default::default();
@@ -141,6 +144,7 @@ impl Node {
         tokio::select! {
             removed = watch => removed,
             never = self.take_office() => match never {},
+            never = self.avoid_full_disk() => match never {},
             never = self.keep_members() => match never {},
         }
     }
@@ -182,7 +186,8 @@ impl Node {
 
         let peers = roll.members.all.iter().filter(|member| member.id != own);
         let peers = peers.map(|member| self.network.locate(member)).collect();
-        let beacon = Beacon { pulse: Pulse { from: own, leads, serves }, peers };
+        let pulse = Pulse { from: own, leads, serves, has_room: self.log.room() == Room::Plenty };
+        let beacon = Beacon { pulse, peers };
         office.beacon.send_if_modified(|old| std::mem::replace(old, beacon) != *old);
     }
 
@@ -195,7 +200,7 @@ impl Node {
         let is_committed = latest.log_id() == committed.log_id();
         let mut roll = self.office.roll.lock();
         if (roll.entry.into_raft(), roll.is_committed) != (*latest.log_id(), is_committed) {
-            *roll = Arc::new(Roll::new(latest, is_committed));
+            *roll = Arc::new(Roll::new(&self.identity, latest, is_committed));
         }
         if committed.get_node(&own).is_none() {
             self.office.post.note_absence(Mirror::from_raft(*committed.log_id()));

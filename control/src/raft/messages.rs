@@ -80,6 +80,8 @@ archived! {
         pub leads: Option<LeaderId>,
         /// It also takes calls.
         pub serves: bool,
+        /// Its log can grow.
+        pub has_room: bool,
     }
 
     /// Tells the member `to` to campaign once it has the entry `last`, and the others to let it.

@@ -168,3 +168,22 @@ async fn a_member_cannot_be_added_again_under_another_address() {
     let refused = cluster.client().await.add_member(&alias).await.unwrap_err();
     assert!(refused.message.contains("holds a NameNode of cluster"), "{refused}");
 }
+
+#[tokio::test]
+async fn a_leader_whose_log_cannot_grow_hands_over() {
+    let cluster = Cluster::create(3);
+    let client = cluster.client().await;
+    let old = leader(&client).await;
+    let last_spare = cluster.file(old, "raft/log/000000000004.segment");
+    eventually(async || last_spare.exists().then_some(())).await;
+    // No segment can be created while its draft's name is taken. The names fill the first one.
+    std::fs::create_dir(cluster.file(old, "raft/log/draft")).unwrap();
+    let parent = format!("/{}", "n".repeat(255)).repeat(30);
+    client.mkdir_all(&parent).await.unwrap();
+    let paths: Vec<_> = (0..600).map(|number| format!("{parent}/{number}")).collect();
+    for outcome in futures_util::future::join_all(paths.iter().map(|it| client.mkdir(it))).await {
+        assert!(outcome.err().is_none_or(|refused| refused.kind == ErrorKind::NoSpace));
+    }
+    eventually(async || (leader(&client).await != old).then_some(())).await;
+    fill(&client, "/later", 10).await;
+}

@@ -244,7 +244,7 @@ fn wiped_and_damaged_members_rejoin_under_new_ids() {
             cluster.ok(&["namenode", "--config", "cluster/namenode-1/ringfs.toml", "--init"]);
         }
         cluster.restart(node).unwrap();
-        assert_ne!(member_id(&cluster, node), old);
+        eventually("it has a new id", || member_id(&cluster, node) != old);
         let aside = cluster.dir(node).join("raft-damaged-1");
         assert_eq!(aside.exists(), damaged.is_some());
         assert!(damaged.is_none_or(|file| aside.join(&file["raft/".len()..]).exists()));
