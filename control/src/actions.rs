@@ -1,15 +1,21 @@
 //! Carries out what the state asks for.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use ringfs_core::{BlockId, NodeId, Result};
+use ringfs_core::limits::MAX_BLOCK_BYTES;
+use ringfs_core::{BlockId, NodeId, Result, Stamp, error};
 use ringfs_rpc::Call;
-use ringfs_rpc::data::NodeAddress;
+use ringfs_rpc::data::{NodeAddress, Read};
+use tokio::time::{sleep, timeout};
 
 use crate::log::Room;
 use crate::node::Node;
 use crate::pipeline::Pipeline;
-use crate::state::{Action, State};
+use crate::state::{Action, State, patience_ms};
+
+/// A connection ends when it has been silent for long, so a slow call needs others beside it.
+const NUDGE: Duration = Duration::from_secs(10);
 
 impl Node {
     pub fn act(self: &Arc<Self>, pipeline: &mut Pipeline, action: Action) {
@@ -19,6 +25,15 @@ impl Node {
             Action::Recovered { file, outcome } => pipeline.recovered(file, outcome),
             Action::Fence { node, call } => self.call(node, call.block, call, State::fenced),
             Action::Seal { node, call } => self.call(node, call.block, call, State::sealed),
+            Action::Fetch { node, call } => self.call(node, call.block.id, call, State::fetched),
+            Action::Vouch { node, call } => self.call(node, call.block.id, call, State::vouched),
+            Action::Discard { node, call } => {
+                self.call(node, call.block.id, call, State::discarded)
+            }
+            // Any shard answers for its node.
+            Action::BalanceDisks { node, call } => {
+                self.call(node, BlockId::new(0, 1), call, State::disks_balanced);
+            }
         }
     }
 
@@ -32,11 +47,31 @@ impl Node {
     ) {
         let node = self.clone();
         tokio::spawn(async move {
-            let outcome =
-                async { node.datanodes.connection(&target, block).await?.call(&call).await };
-            let outcome = outcome.await;
+            let outcome = node.ask(&target, block, &call).await;
             report(&mut node.pipeline().state, target.id, &call, outcome);
             node.changed.notify_one();
         });
+    }
+
+    async fn ask<C: Call + 'static>(
+        &self,
+        target: &NodeAddress,
+        block: BlockId,
+        call: &C,
+    ) -> Result<C::Reply> {
+        let connection = self.datanodes.connection(target, block).await?;
+        let nudge = async {
+            loop {
+                sleep(NUDGE).await;
+                // A refusal is a sign of life too.
+                let _ =
+                    connection.call(&Read { block, stamp: Stamp::MAX, offset: 0, len: 0 }).await;
+            }
+        };
+        let patience = Duration::from_millis(patience_ms(MAX_BLOCK_BYTES));
+        tokio::select! {
+            outcome = connection.call(call) => outcome,
+            _ = timeout(patience, nudge) => Err(error!(Unavailable, "{} did not answer", target.address)),
+        }
     }
 }

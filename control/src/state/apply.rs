@@ -39,6 +39,7 @@ impl State {
             Op::Close(sealed) => self.close_recovered(&sealed, time_ms),
             Op::Reclaim => self.reclaim_slice(time_ms),
         }
+        self.early.is_due = true;
         self.propose_reclaim();
         applied
     }
@@ -83,7 +84,9 @@ impl State {
         request: &mut Request,
         plan: Plan,
     ) -> Result<Answer, Stop> {
-        if !matches!(request, Request::Hadoop(_) | Request::Release(_) | Request::EndSession(_)) {
+        use Request::{EndSession, Hadoop, Release, SetAllowList, SetDuty};
+        if !matches!(request, Hadoop(_) | Release(_) | EndSession(_) | SetDuty(_) | SetAllowList(_))
+        {
             self.check_writable()?;
         }
         match request {
@@ -107,6 +110,9 @@ impl State {
             Request::UpdateBlock(call) => self.update_block(context, call)?,
             Request::Complete(call) => self.complete(context, call)?,
             Request::Release(call) => self.release(context, call),
+            Request::SetDuty(call) => self.set_duty(context.who.caller, call)?,
+            Request::SetAllowList(call) => self.set_allow_list(context.who.caller, call)?,
+            Request::ReleaseKept(_) => self.release_kept(context.who.caller)?,
             Request::EndSession(_) => {
                 self.stored.sessions.settle_before(context.ticket);
                 self.revoke_all(context.ticket.session, context.time_ms);

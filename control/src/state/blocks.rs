@@ -7,9 +7,11 @@ use rkyv::{Archive, Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::cow::Map;
-use super::nodes::{MAX_NODES, Nodes};
+use super::nodes::{MAX_NODES, Nodes, Standing};
+use super::restore::Estate;
 
 const INLINE_HINTS: usize = 3;
+pub const MAX_TROUBLED: usize = 1 << 16;
 
 /// The position of a node, under the low two bits of its epoch when it last had the replica.
 #[derive(Clone, Copy, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -57,15 +59,20 @@ const _: () = assert!(size_of::<Block>() == 16);
 
 #[derive(Clone, Copy, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub enum Damage {
+    /// Its node says so.
     Checksum,
     /// Some writers append under the same stamp, so this may only be a report that is older or
     /// newer than this member's log. Later word of the right length ends it.
     Length,
+    /// A reader says so, who may be wrong or late.
+    Alleged,
 }
 
 #[derive(Clone, Copy, Archive, Serialize, Deserialize)]
 pub struct BlocksHead {
     pub pool: u16,
+    pub first_sequence: u64,
+    pub estate: Estate,
     /// Every block below this was created by a command that this member has applied.
     pub next_sequence: u64,
     /// The blocks of each [`Health`].
@@ -79,8 +86,10 @@ pub struct Blocks {
     pub table: Map<BlockId, Block>,
     /// The hints after a block's third.
     pub overflow: Map<BlockId, Vec<Hint>>,
-    /// Hinted replicas that are damaged. They are kept, since the rest of their bytes are good.
+    /// Hinted replicas that are damaged. The rest of their bytes may be needed.
     pub corrupt: Map<(BlockId, u16), Damage>,
+    /// On the leader, edited blocks that may need repair. If it is full, some are left out.
+    pub troubled: Vec<BlockId>,
 }
 
 fn hints_of(id: BlockId, block: &Block, overflow: &Map<BlockId, Vec<Hint>>) -> Hints {
@@ -108,6 +117,28 @@ fn health_of(
     }
 }
 
+/// Whether a closed block has anything but as many good replicas as it can have, well spread.
+fn is_troubled(
+    (id, block): (BlockId, &Block),
+    hints: &[Hint],
+    corrupt: &Map<(BlockId, u16), Damage>,
+    nodes: &Nodes,
+) -> bool {
+    let holders = || hints.iter().map(|hint| hint.node());
+    let is_bad = |it| nodes[it].standing != Standing::Serving || corrupt.get(&(id, it)).is_some();
+    block.health != Health::Open
+        && (hints.len() != nodes.serving.min(block.replication.into())
+            || holders().any(is_bad)
+            || (nodes.has_racks && hints.len() > 1 && !nodes.spans_racks(holders())))
+}
+
+/// Whether a block is whole without the lost nodes that it still names.
+fn has_dead_weight(block: &Block, hints: &[Hint], nodes: &Nodes) -> bool {
+    hints.len() > block.replication.into()
+        && block.health == Health::Whole
+        && hints.iter().any(|hint| nodes[hint.node()].standing == Standing::Lost)
+}
+
 fn fresh_hints(nodes: &mut Nodes, holders: &[NodeId]) -> Hints {
     let hint = |&id| nodes.intern(id).map(|position| Hint::fresh(nodes, position));
     holders.iter().filter_map(hint).collect()
@@ -115,8 +146,10 @@ fn fresh_hints(nodes: &mut Nodes, holders: &[NodeId]) -> Hints {
 
 impl Blocks {
     pub fn new(pool: u16) -> Self {
-        let head = BlocksHead { pool, next_sequence: 1, counts: [0; 4] };
-        Self { head, table: Map::default(), overflow: Map::default(), corrupt: Map::default() }
+        let (first_sequence, estate) = (1, Estate::None);
+        let head = BlocksHead { pool, first_sequence, estate, next_sequence: 1, counts: [0; 4] };
+        let (table, overflow, corrupt, troubled) = Default::default();
+        Self { head, table, overflow, corrupt, troubled }
     }
 
     pub fn count(&self, health: Health) -> u64 {
@@ -136,9 +169,14 @@ impl Blocks {
         self.corrupt.get(&(id, node)).is_some()
     }
 
-    /// Whether a node's death or return has changed the block's health since it was last edited.
+    pub fn is_troubled(&self, id: BlockId, block: &Block, nodes: &Nodes) -> bool {
+        is_troubled((id, block), &self.hints(id, block), &self.corrupt, nodes)
+    }
+
+    /// Whether a change to the nodes has outdated the block since it was last edited.
     pub fn is_misjudged(&self, id: BlockId, block: &Block, hints: &[Hint], nodes: &Nodes) -> bool {
         block.health != health_of((id, block), hints, &self.corrupt, nodes)
+            || has_dead_weight(block, hints, nodes)
     }
 
     /// Makes an open, empty block.
@@ -165,6 +203,11 @@ impl Blocks {
         let before = hints_of(id, block, &self.overflow);
         let mut hints = Hints::from_slice(&before);
         let outcome = edit(block, &mut hints);
+        block.health = health_of((id, block), &hints, &self.corrupt, nodes);
+        if has_dead_weight(block, &hints, nodes) {
+            hints.retain(|hint| nodes[hint.node()].standing != Standing::Lost);
+            block.health = health_of((id, block), &hints, &self.corrupt, nodes);
+        }
         if hints != before {
             for gone in dropped(&before, &hints) {
                 self.corrupt.remove(&(id, gone));
@@ -174,26 +217,53 @@ impl Blocks {
             }
             store_hints(id, block, &hints, &mut self.overflow);
         }
-        block.health = health_of((id, block), &hints, &self.corrupt, nodes);
         self.head.counts[block.health as usize] += 1;
+        if nodes.leads
+            && self.troubled.len() < MAX_TROUBLED
+            && is_troubled((id, block), &hints, &self.corrupt, nodes)
+        {
+            self.troubled.push(id);
+        }
         Some(outcome)
     }
 
-    /// Marks a replica that a hint names as damaged.
+    /// Marks a replica as damaged, if a hint names it.
     pub fn mark_corrupt(&mut self, nodes: &Nodes, id: BlockId, node: u16, damage: Damage) {
-        if self.corrupt.get(&(id, node)) != Some(&Damage::Checksum) {
+        let hints = self.table.get(&id).map(|block| self.hints(id, block)).unwrap_or_default();
+        if hints.iter().any(|hint| hint.node() == node)
+            && self.corrupt.get(&(id, node)) != Some(&Damage::Checksum)
+        {
             self.corrupt.remove(&(id, node));
             self.corrupt.insert(&(id, node), damage);
             self.edit(nodes, id, |_, _| ());
         }
     }
 
-    /// Notes that a replica has the length of its block.
-    pub fn confirm_length(&mut self, nodes: &Nodes, id: BlockId, node: u16) {
-        if self.corrupt.get(&(id, node)) == Some(&Damage::Length) {
+    pub fn clear_damage(
+        &mut self,
+        nodes: &Nodes,
+        id: BlockId,
+        node: u16,
+        is_disproved: impl FnOnce(Damage) -> bool,
+    ) {
+        if self.corrupt.get(&(id, node)).copied().is_some_and(is_disproved) {
             self.corrupt.remove(&(id, node));
             self.edit(nodes, id, |_, _| ());
         }
+    }
+
+    /// Notes that a node has a good replica.
+    pub fn confirm(&mut self, nodes: &Nodes, id: BlockId, node: u16) {
+        self.corrupt.remove(&(id, node));
+        self.edit(nodes, id, |_, hints| {
+            hints.retain(|hint| hint.node() != node);
+            hints.push(Hint::fresh(nodes, node));
+        });
+    }
+
+    /// Notes that a node has no replica.
+    pub fn forget(&mut self, nodes: &Nodes, id: BlockId, node: u16) {
+        self.edit(nodes, id, |_, hints| hints.retain(|hint| hint.node() != node));
     }
 
     /// Closes a block that `holders` have finalized. Its other replicas go if they are older,
@@ -210,7 +280,9 @@ impl Blocks {
             (block.stamp, block.len, block.health) = (stamp, len, Health::Whole);
             std::mem::replace(hints, Hints::from_slice(&holders))
         });
-        holders.iter().for_each(|hint| self.confirm_length(nodes, id, hint.node()));
+        for hint in &holders {
+            self.clear_damage(nodes, id, hint.node(), |damage| damage == Damage::Length);
+        }
         if holders.iter().all(|hint| self.is_corrupt(id, hint.node())) {
             return;
         }
@@ -229,7 +301,11 @@ impl Blocks {
         }
         for hint in hints {
             self.corrupt.remove(&(id, hint.node()));
-            nodes.order(hint.node(), Deletion { block: id, max_stamp: Stamp::MAX });
+            if self.head.keeps(id) {
+                nodes[hint.node()].keep(block.len.into());
+            } else {
+                nodes.order(hint.node(), Deletion { block: id, max_stamp: Stamp::MAX });
+            }
         }
     }
 }

@@ -4,11 +4,13 @@ use std::net::IpAddr;
 
 use ringfs_core::{BlockId, InodeId, NodeId, Result, SessionId, Stamp, codec};
 use ringfs_rpc::Outbox;
+use ringfs_rpc::inspect::ReleaseKept;
 use ringfs_rpc::name::{
     AbandonBlock, AddBlock, Append, Complete, Concat, Create, Delete, EndSession, LocatedBlock,
     Mkdir, Mutation, Once, Opened, RecoverLease, Release, Rename, ReserveStamp, SetAttributes,
     Ticket, Truncate, UpdateBlock,
 };
+use ringfs_rpc::roster::{SetAllowList, SetDuty};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::{Caller, hadoop};
@@ -75,7 +77,10 @@ requests!(
     UpdateBlock,
     Complete,
     Release,
-    EndSession
+    EndSession,
+    SetDuty,
+    SetAllowList,
+    ReleaseKept
 );
 
 impl Request {
@@ -153,7 +158,7 @@ pub struct Command {
 }
 
 impl Command {
-    pub const VERSION: u8 = 2;
+    pub const VERSION: u8 = 3;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]

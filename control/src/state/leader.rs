@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
 use foldhash::HashMap;
-use ringfs_core::{BlockId, LeaderId, SessionId};
+use ringfs_core::{BlockId, LeaderId, Result, SessionId, ensure};
 
 use super::command::Op;
 use super::recovery::Recovery;
+use super::repair::Repairs;
 use super::{Action, Command, Now, State};
 
 /// After this long, a proposal that was not applied is made again.
@@ -65,24 +66,32 @@ impl State {
                 leader.recoveries.insert(open.id, recovery);
             }
         }
-        self.leader = Some(leader);
+        (self.leader, self.repairs) = (Some(leader), Repairs::default());
         self.nodes.set_leads(true);
         self.tick(now);
     }
 
     /// Call it when this member no longer leads. Repeating it is harmless.
     pub fn follow(&mut self) {
-        self.leader = None;
+        (self.leader, self.repairs) = (None, Repairs::default());
+        self.stored.blocks.troubled = Vec::new();
         self.nodes.set_leads(false);
     }
 
+    pub(super) fn check_leads(&self) -> Result<()> {
+        ensure!(self.leader.is_some(), NotLeader, "this NameNode does not lead");
+        Ok(())
+    }
+
     pub fn tick(&mut self, now: Now) {
-        self.now = now;
+        self.wake(now);
         self.tick_nodes(now.steady_ms);
         self.propose_found();
         self.propose_reclaim();
         self.check_sessions();
         self.tick_recoveries();
+        self.tick_repairs();
+        self.tick_heritage();
     }
 
     pub fn poll(&mut self) -> Option<Action> {
@@ -90,7 +99,7 @@ impl State {
     }
 
     pub fn renew(&mut self, session: SessionId, now: Now) {
-        self.now = now;
+        self.wake(now);
         if self.stored.sessions.all.get(&session).is_some() {
             self.hear(session);
         }

@@ -10,13 +10,16 @@
 //! - After any of these, it drains [`State::poll`], and calls [`State::work`] when it has time.
 
 mod access;
+mod advice;
 mod apply;
 mod blocks;
 mod caller;
 mod command;
 mod cow;
+mod early;
 pub mod hadoop;
 mod image;
+mod inspect;
 mod leader;
 mod leases;
 mod namespace;
@@ -27,7 +30,10 @@ mod prepare;
 mod profiles;
 mod query;
 mod recovery;
+mod repair;
 mod reports;
+mod restore;
+mod roster;
 mod sessions;
 #[cfg(test)]
 mod tests;
@@ -39,17 +45,22 @@ use std::time::Duration;
 pub use caller::Caller;
 pub use command::{Call, Command, Reply, Request};
 pub use image::Snapshot;
+pub use repair::patience_ms;
 use ringfs_core::config::NameNodeConfig;
 use ringfs_core::{ClusterId, InodeId, Result};
 use ringfs_rpc::data::{Fence, NodeAddress, Seal};
+use ringfs_rpc::repair::{BalanceDisks, Discard, Fetch, Vouch};
 
 use self::blocks::Blocks;
+use self::early::Early;
 use self::hadoop::retries::Retries;
 use self::leader::Leader;
 use self::leases::Leases;
 use self::namespace::Namespace;
 use self::nodes::Nodes;
+use self::repair::Repairs;
 use self::reports::Sweep;
+use self::restore::Heritage;
 use self::sessions::Sessions;
 
 /// The time, in milliseconds.
@@ -104,6 +115,14 @@ pub enum Action {
     Fence { node: NodeAddress, call: Fence },
     /// Make the call, and give its outcome to [`State::sealed`].
     Seal { node: NodeAddress, call: Seal },
+    /// Make the call, and give its outcome to [`State::fetched`].
+    Fetch { node: NodeAddress, call: Fetch },
+    /// Make the call, and give its outcome to [`State::vouched`].
+    Vouch { node: NodeAddress, call: Vouch },
+    /// Make the call, and give its outcome to [`State::discarded`].
+    Discard { node: NodeAddress, call: Discard },
+    /// Make the call, and give its outcome to [`State::disks_balanced`].
+    BalanceDisks { node: NodeAddress, call: BalanceDisks },
     /// Ends the wait of every call kept for `file`: on `Ok` prepare each again, and on `Err` answer
     /// each with the error. A driver that loses the lead answers its kept calls with `NotLeader`.
     Recovered { file: InodeId, outcome: Result<()> },
@@ -117,6 +136,7 @@ struct Stored {
     is_founded: bool,
     superuser: String,
     is_in_safe_mode: bool,
+    allow_list: Vec<String>,
     namespace: Namespace,
     /// The deleted inodes that are not yet reclaimed. The last is next.
     garbage: Vec<u32>,
@@ -134,6 +154,7 @@ impl Stored {
             is_founded: false,
             superuser,
             is_in_safe_mode: false,
+            allow_list: Vec::new(),
             namespace,
             garbage,
             blocks,
@@ -150,6 +171,7 @@ struct Settings {
     block_size: u64,
     soft_limit_ms: u64,
     hard_limit_ms: u64,
+    repair_delay_ms: u64,
 }
 
 /// One member's NameNode. It is `Send`, and starts as a follower.
@@ -158,7 +180,11 @@ pub struct State {
     settings: Settings,
     nodes: Nodes,
     sweep: Sweep,
+    early: Early,
+    heritage: Heritage,
     leader: Option<Leader>,
+    /// Empty unless it leads.
+    repairs: Repairs,
     /// The latest time that the driver gave, for the calls that take none.
     now: Now,
     rng: fastrand::Rng,
@@ -179,6 +205,7 @@ impl State {
             block_size: config.block_size.0,
             soft_limit_ms: millis(config.lease_soft_limit),
             hard_limit_ms: millis(config.lease_hard_limit),
+            repair_delay_ms: millis(config.repair_delay),
         };
         let (nodes, sweep, now) = Default::default();
         Self {
@@ -186,7 +213,10 @@ impl State {
             settings,
             nodes,
             sweep,
+            early: Early::default(),
+            heritage: Heritage::default(),
             leader: None,
+            repairs: Repairs::default(),
             now,
             rng: fastrand::Rng::with_seed(seed),
         }

@@ -24,16 +24,27 @@ struct Candidate<'a> {
     /// The replicas that its rack has already.
     rack_replicas: u8,
     is_remote: bool,
-    /// Free bytes for each block that it is writing.
     merit: f64,
 }
 
 fn free_bytes(node: &Node) -> impl Iterator<Item = u64> {
-    node.status.devices.iter().filter(|device| !device.failed).map(|device| device.free_bytes)
+    node.devices().map(|device| device.free_bytes)
+}
+
+/// Whether a device of the node has room for `bytes`.
+pub fn fits(node: &Node, bytes: u64) -> bool {
+    free_bytes(node).any(|free| free >= bytes)
+}
+
+/// Its free bytes for each block that it is writing, with `more` on their way.
+pub fn merit(node: &Node, more: u32, rng: &mut fastrand::Rng) -> f64 {
+    let free: f64 = free_bytes(node).map(|bytes| bytes as f64).sum();
+    let load = 1.0 + f64::from(node.status.load) + f64::from(node.placed) + f64::from(more);
+    free / load * (1.0 + TIE * rng.f64())
 }
 
 fn is_usable(node: &Node, now_ms: u64) -> bool {
-    node.is_live(now_ms) && free_bytes(node).any(|bytes| bytes > 0)
+    node.is_on_duty && node.is_live(now_ms) && fits(node, 1)
 }
 
 /// The nodes that can take a block.
@@ -53,14 +64,11 @@ pub fn place(
         if !is_usable(node, now_ms) || wanted.exclude.contains(&node.known.id) {
             continue;
         }
-        let room = free_bytes(node).max().unwrap_or(0);
-        let free: f64 = free_bytes(node).map(|bytes| bytes as f64).sum();
-        let load = 1.0 + f64::from(node.status.load) + f64::from(node.placed);
         candidates.push(Candidate {
-            is_tight: room < wanted.block_size,
+            is_tight: !fits(node, wanted.block_size),
             rack_replicas: 0,
             is_remote: node.ip.is_none() || node.ip != wanted.writer,
-            merit: free / load * (1.0 + TIE * rng.f64()),
+            merit: merit(node, 0, rng),
             node,
         });
     }

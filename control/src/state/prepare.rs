@@ -12,6 +12,7 @@ use super::blocks::Health;
 use super::command::{Op, Plan};
 use super::nodes::MAX_NODES;
 use super::placement::{self, Wanted};
+use super::roster::check_allow_list;
 use super::sessions::MAX_UNSETTLED;
 use super::{Call, Command, Now, Prepared, Request, State};
 
@@ -32,15 +33,20 @@ impl State {
         mut call: Call,
         now: Now,
     ) -> Result<Prepared> {
-        ensure!(self.leader.is_some(), NotLeader, "this NameNode does not lead");
+        self.check_leads()?;
         // Only arguments are refused here. Whatever depends on the namespace is refused by
         // `apply`, which knows whether the call is a retry.
         check(&call)?;
-        self.now = now;
+        self.wake(now);
         self.hear(call.ticket.session);
-        if let Request::Create(create) = &mut call.request {
-            create.replication.get_or_insert(self.settings.replication);
-            create.block_size.get_or_insert(self.settings.block_size);
+        match &mut call.request {
+            Request::Create(create) => {
+                create.replication.get_or_insert(self.settings.replication);
+                create.block_size.get_or_insert(self.settings.block_size);
+            }
+            Request::SetDuty(set) => self.check_duty(&call.caller, set)?,
+            Request::SetAllowList(set) => self.check_exclusions(&call.caller, set)?,
+            _ => {}
         }
         let client = client.map(|ip| ip.to_canonical());
         let plan = match &mut call.request {
@@ -48,6 +54,9 @@ impl State {
             request => self.plan(request, client),
         };
         let Some(mut plan) = plan else { return Ok(Prepared::Later(call)) };
+        if let Some((block, _)) = plan.block.filter(|_| !plan.nodes.is_empty()) {
+            self.expect_reopening(block);
+        }
         plan.founder = (!self.stored.is_founded).then(|| self.stored.superuser.clone());
         Ok(Prepared::Command(Command { time_ms: now.wall_ms, op: Op::Call { call, plan } }))
     }
@@ -117,13 +126,19 @@ impl State {
             && block.health != Health::Open
         {
             plan.block = Some((extent.block, block.stamp));
-            let hints = blocks.hints(extent.block, block);
+            let mut hints = blocks.hints(extent.block, block);
+            hints.retain(|hint| !self.is_being_discarded(extent.block, hint.node()));
             let mut are_good = hints.iter().map(|hint| {
-                self.nodes[hint.node()].is_live(self.now.steady_ms)
+                let node = &self.nodes[hint.node()];
+                node.is_live(self.now.steady_ms)
+                    && (node.is_on_duty || cut.is_some())
                     && !blocks.is_corrupt(extent.block, hint.node())
             });
             // A replica that misses an append is lost, so the new bytes rather get a new block.
-            if if cut.is_some() { are_good.any(|is| is) } else { are_good.all(|is| is) } {
+            // So do they if the block is short of replicas, which repair can then make in peace.
+            let is_full = hints.len() >= self.nodes.serving.min(block.replication.into());
+            if if cut.is_some() { are_good.any(|is| is) } else { is_full && are_good.all(|is| is) }
+            {
                 plan.nodes = hints.iter().map(|hint| self.nodes[hint.node()].known.id).collect();
             }
         }
@@ -169,7 +184,10 @@ fn check(call: &Call) -> Result<()> {
         }
         Request::UpdateBlock(update) => check_written(&update.written),
         Request::Complete(complete) => complete.last.as_ref().map_or(Ok(()), check_written),
+        Request::SetAllowList(set) => check_allow_list(set),
         Request::Hadoop(_)
+        | Request::SetDuty(_)
+        | Request::ReleaseKept(_)
         | Request::AbandonBlock(_)
         | Request::ReserveStamp(_)
         | Request::Release(_)

@@ -9,6 +9,7 @@ use ringfs_rpc::name::{
     Attributes, ClusterReport, List, ListEntry, Listing, Locate, Located, LocatedBlock, Status,
     Summary, Target,
 };
+use ringfs_rpc::roster::Duty;
 use smallvec::SmallVec;
 
 use super::access::{Below, EXECUTE, Guard, READ};
@@ -75,6 +76,23 @@ impl State {
         Ok(Located { attributes, blocks, open_block })
     }
 
+    /// As [`State::locate`], but a follower that knows no good replica of a block gives `NotLeader`.
+    /// It may just be cut off from the block's nodes.
+    pub fn locate_surely(&self, caller: &Caller, call: &Locate, now: Now) -> Result<Located> {
+        let located = self.locate(caller, call, now)?;
+        let is_sure = |block: &LocatedBlock| {
+            let best = block.nodes.first().and_then(|node| self.nodes.position(node.id));
+            best.is_some_and(|best| {
+                self.nodes[best].is_live(now.steady_ms)
+                    && !self.stored.blocks.is_corrupt(block.id, best)
+            })
+        };
+        if self.leader.is_none() && !located.blocks.iter().chain(&located.open_block).all(is_sure) {
+            self.check_leads()?;
+        }
+        Ok(located)
+    }
+
     pub fn summarize(&self, caller: &Caller, path: &str) -> Result<Summary> {
         let guard = self.native(caller);
         let walk = reach(guard, path)?;
@@ -90,11 +108,12 @@ impl State {
     /// The driver fills in `pid` and `namenodes`.
     pub fn report(&self, now: Now) -> ClusterReport {
         let blocks = &self.stored.blocks;
+        let nodes = self.nodes.all.iter().filter(|node| node.known.duty != Duty::Retire);
         ClusterReport {
             cluster: self.stored.cluster,
             pid: 0,
             namenodes: Vec::new(),
-            datanodes: self.nodes.all.iter().map(|node| node.report(now.steady_ms)).collect(),
+            datanodes: nodes.map(|node| node.report(now.steady_ms)).collect(),
             default_replication: self.settings.replication,
             totals: self.stored.namespace.summary(ROOT),
             open_files: self.stored.leases.files.len() as u64,
@@ -132,8 +151,8 @@ impl State {
         }
     }
 
-    /// The nodes of a file's block, with those on the host `reader` first. Silent nodes and damaged
-    /// replicas come last: a reader may have nothing better.
+    /// The nodes of a file's block, with those on the host `reader` first. Nodes that are off duty,
+    /// silent nodes and damaged replicas come last: a reader may have nothing better.
     pub(super) fn holders(
         &self,
         slot: u32,
@@ -150,7 +169,8 @@ impl State {
         holders.sort_by_key(|&position| {
             let node = &self.nodes[position];
             let is_remote = reader.is_some() && node.ip != reader;
-            (blocks.is_corrupt(id, position), !node.is_live(now.steady_ms), is_remote)
+            let is_silent = !node.is_live(now.steady_ms);
+            (blocks.is_corrupt(id, position), is_silent, !node.is_on_duty, is_remote)
         });
         holders
     }

@@ -12,6 +12,8 @@ use super::{Action, State};
 
 /// How long a step of the first attempt waits for its last node. Later attempts wait longer.
 const STEP_MS: u64 = 5000;
+/// How long fencing waits for the other nodes, once one has answered with every acknowledged byte.
+const STRAGGLER_MS: u64 = 2000;
 /// The pause after a failed attempt, which doubles up to `1 << MAX_FAILURES` times this.
 const PAUSE_MS: u64 = 500;
 const MAX_FAILURES: u32 = 5;
@@ -27,6 +29,9 @@ pub struct Recovery {
     awaited: Vec<NodeId>,
     /// Why the latest call failed.
     cause: Option<ringfs_core::Error>,
+    /// The whole chain has said that it lacks the block, which repair may have moved just before it
+    /// was reopened. So the nodes that have reported it are asked too.
+    looks_further: bool,
 }
 
 enum Phase {
@@ -46,14 +51,39 @@ enum Phase {
 
 impl Recovery {
     pub fn new(file: InodeId, lease: u64) -> Self {
-        let phase = Phase::Paused;
-        Self { file, lease, phase, due_ms: 0, failures: 0, awaited: Vec::new(), cause: None }
+        let (phase, awaited) = (Phase::Paused, Vec::new());
+        Self {
+            file,
+            lease,
+            phase,
+            due_ms: 0,
+            failures: 0,
+            awaited,
+            cause: None,
+            looks_further: false,
+        }
     }
+
+    /// Whether the phase could end well without the nodes that have yet to answer.
+    fn has_enough(&self, flushed: u64) -> bool {
+        match &self.phase {
+            Phase::Fencing { replies, .. } => {
+                replies.iter().filter_map(|it| it.1).any(|replica| is_intact(&replica, flushed))
+            }
+            Phase::Sealing { sealed, .. } => !sealed.is_empty(),
+            Phase::Paused | Phase::Proposed => false,
+        }
+    }
+}
+
+/// Whether a replica has every byte that was acknowledged.
+fn is_intact(replica: &Replica, flushed: u64) -> bool {
+    replica.state != ReplicaState::Interrupted && replica.len >= flushed
 }
 
 /// The length at which to close a block of which `flushed` bytes are known, or `None` if that
 /// might lose bytes that were promised.
-fn choose_length(
+pub fn choose_length(
     open: &OpenBlock,
     flushed: u64,
     replies: &[(NodeId, Option<Replica>)],
@@ -63,12 +93,15 @@ fn choose_length(
     if open.is_cut {
         return (longest >= flushed).then_some(flushed);
     }
-    // Each of these has every acknowledged byte, so the shortest keeps the most replicas.
-    let intact = replicas.filter(|replica| replica.state != ReplicaState::Interrupted);
-    let shortest = intact.map(|replica| replica.len).filter(|&len| len >= flushed).min();
+    // The shortest keeps the most replicas.
+    let shortest = replicas.filter(|it| is_intact(it, flushed)).map(|replica| replica.len).min();
     // A power loss can take flushed bytes from every node, but not those that were closed before.
-    let least = if replies.len() == open.chain.len() { open.first_len } else { flushed };
+    let least = if has_whole_chain(open, replies) { open.first_len } else { flushed };
     shortest.or((!replies.is_empty() && longest >= least).then_some(longest))
+}
+
+pub fn has_whole_chain(open: &OpenBlock, replies: &[(NodeId, Option<Replica>)]) -> bool {
+    open.chain.iter().all(|node| replies.iter().any(|(other, _)| other == node))
 }
 
 impl State {
@@ -77,12 +110,18 @@ impl State {
         let Some(leader) = &mut self.leader else { return };
         let lease = self.stored.leases.get(slot).expect("the file is open");
         let open = lease.block.as_ref().expect("a block is open");
-        let min_stamp = self.stored.blocks.get(open.id).stamp;
-        let call = Fence { block: open.id, min_stamp, stamp: open.fence() };
+        let block = self.stored.blocks.get(open.id);
+        let call = Fence { block: open.id, min_stamp: block.stamp, stamp: open.fence() };
         let file = self.stored.namespace.id(slot);
         let recovery = leader.recoveries.entry(open.id).or_insert(Recovery::new(file, lease.id));
         (recovery.phase, recovery.cause) = (Phase::Fencing { call, replies: Vec::new() }, None);
-        self.ask(open.id, &open.chain.clone(), |node| Action::Fence { node, call });
+        let mut nodes = open.chain.clone();
+        if recovery.looks_further {
+            let hints = self.stored.blocks.hints(open.id, block).into_iter();
+            let holders = hints.map(|hint| self.nodes[hint.node()].known.id);
+            nodes.extend(holders.filter(|node| !open.chain.contains(node)));
+        }
+        self.ask(open.id, &nodes, |node| Action::Fence { node, call });
     }
 
     pub fn fenced(&mut self, node: NodeId, call: &Fence, outcome: Result<Option<Replica>>) {
@@ -127,7 +166,13 @@ impl State {
         {
             recovery.awaited.swap_remove(at);
             recovery.cause = cause.or(recovery.cause.take());
-            if recovery.awaited.is_empty() {
+            let has_enough = recovery.has_enough(self.stored.blocks.get(block).len.into());
+            if has_enough && matches!(recovery.phase, Phase::Fencing { .. }) {
+                recovery.due_ms = recovery.due_ms.min(self.now.steady_ms + STRAGGLER_MS);
+            }
+            let nodes = &self.nodes;
+            let is_dead = |&id| nodes.position(id).is_some_and(|node| nodes[node].known.is_dead);
+            if recovery.awaited.is_empty() || (has_enough && recovery.awaited.iter().all(is_dead)) {
                 self.advance(block);
             }
         }
@@ -176,16 +221,22 @@ impl State {
 
     /// Ends the present phase, with the replies that it has.
     fn advance(&mut self, block: BlockId) {
-        let leader = self.leader.as_mut().expect("only a leader recovers");
-        let recovery = leader.recoveries.get_mut(&block).expect("the block is being recovered");
-        let (file, lease) = (recovery.file, recovery.lease);
+        let leader = self.leader.as_ref().expect("only a leader recovers");
+        let Recovery { file, lease, .. } = leader.recoveries[&block];
         let slot = self.stored.namespace.slot(file).expect("a recovery ends with its file");
         let open = self.stored.leases.open_block(slot).expect("a recovery ends with its block");
+        let is_inherited = self.stored.blocks.head.is_inherited(block) && !open.is_cut;
+        let settled = is_inherited.then(|| self.settle_inherited(open)).flatten();
+        let leader = self.leader.as_mut().expect("only a leader recovers");
+        let recovery = leader.recoveries.get_mut(&block).expect("the block is being recovered");
         let fence = open.fence();
         let close = |len, nodes| Op::Close(Sealed { file, lease, fence, len, nodes });
         let op = match std::mem::replace(&mut recovery.phase, Phase::Proposed) {
+            _ if is_inherited => settled.map(|(len, nodes)| close(len, nodes)),
             Phase::Paused | Phase::Proposed => Some(Op::Recover { file, lease }),
             Phase::Fencing { replies, .. } => {
+                recovery.looks_further |=
+                    has_whole_chain(open, &replies) && replies.iter().all(|it| it.1.is_none());
                 // HBase writes one block, however long it gets.
                 let most = match self.stored.leases.get(slot).and_then(|it| it.client.as_ref()) {
                     Some(_) => MAX_BLOCK_BYTES,

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use ringfs_core::limits::MAX_REPORT_BATCH;
 use ringfs_core::{BlockId, NodeId, Replica, ReplicaState, Result, Stamp, ensure};
 use ringfs_rpc::name::ReportCorrupt;
-use ringfs_rpc::node::{BlockReport, Deletion, Heartbeat, Orders, Register, ReportPart};
+use ringfs_rpc::node::{
+    BlockReport, DamageReport, Deletion, Heartbeat, Orders, Register, ReportPart,
+};
 
 use super::blocks::{Damage, Health, Hint, older_than};
 use super::nodes::{Census, Nodes};
@@ -41,14 +43,20 @@ enum Verdict {
 
 impl State {
     pub fn register(&mut self, node: NodeId, call: Register, now: Now) -> Result<()> {
-        self.nodes.register(node, call, now.steady_ms)
+        self.check_allowed(node, &call.address)?;
+        self.wake(now);
+        self.nodes.register(node, call, now.steady_ms)?;
+        self.judge_nodes();
+        Ok(())
     }
 
-    /// Fails for a node that has not registered with this `State`, as after loading an image. On a
-    /// leader that lacks some of the node's deletions it fails too, to get a full report.
+    /// Fails for a node that has not registered with this `State`, as after loading an image. It
+    /// also fails to get a full report, as on a leader that lacks some of the node's deletions.
     pub fn heartbeat(&mut self, node: NodeId, call: Heartbeat, now: Now) -> Result<Orders> {
-        let position = self.nodes.registered(node)?;
+        let position = self.registered(node)?;
         let node = &mut self.nodes[position];
+        let is_report_due = node.report_due_ms <= now.steady_ms;
+        ensure!(!is_report_due, Unavailable, "the NameNode needs a full report; register again");
         node.hear(call, now.steady_ms);
         let leader = self.leader.as_ref().map(|leader| leader.id);
         let delete = if leader.is_some() { node.take_deletions()? } else { Vec::new() };
@@ -57,15 +65,12 @@ impl State {
 
     /// Fails for a node that has not registered. A full batch takes a few milliseconds.
     pub fn block_report(&mut self, node: NodeId, call: &BlockReport, now: Now) -> Result<()> {
-        let count = call.replicas.len() + call.removed.len();
-        ensure!(
-            call.replicas.len().max(call.removed.len()) <= MAX_REPORT_BATCH,
-            InvalidArgument,
-            "the report has {count} replicas, and the limit is {MAX_REPORT_BATCH}"
-        );
-        let position = self.nodes.registered(node)?;
+        check_batch(call.replicas.len().max(call.removed.len()))?;
+        let position = self.registered(node)?;
+        let call = self.inherit(position, call);
         let node = &mut self.nodes[position];
         if let ReportPart::Full { first, last } = call.part {
+            node.hear_report(now.steady_ms);
             if first {
                 node.known.epoch = node.known.epoch.wrapping_add(1);
                 (node.census, node.missed_orders) = (Census::Reporting, false);
@@ -75,17 +80,38 @@ impl State {
             }
         }
         for replica in &call.replicas {
+            self.keep_if_early(position, replica);
             self.take_replica(position, replica, now);
         }
         for &block in &call.removed {
-            self.stored.blocks.edit(&self.nodes, block, |_, hints| {
-                hints.retain(|hint| hint.node() != position);
-            });
+            self.keep_removal_if_early(position, block);
+            self.stored.blocks.forget(&self.nodes, block, position);
+        }
+        let node = &mut self.nodes[position];
+        node.has_reported |= matches!(node.census, Census::Reported { .. });
+        Ok(())
+    }
+
+    /// Fails for a node that has not registered.
+    pub fn damage_report(&mut self, node: NodeId, call: &DamageReport, now: Now) -> Result<()> {
+        check_batch(call.replicas.len())?;
+        let position = self.registered(node)?;
+        self.wake(now);
+        for replica in &call.replicas {
+            self.keep_damage_if_early(position, replica.block);
+            self.take_damage(position, replica);
         }
         Ok(())
     }
 
-    fn take_replica(&mut self, node: u16, replica: &Replica, now: Now) {
+    pub(super) fn take_damage(&mut self, node: u16, replica: &Replica) {
+        let blocks = &mut self.stored.blocks;
+        if blocks.table.get(&replica.block).is_some_and(|block| block.stamp <= replica.stamp) {
+            blocks.mark_corrupt(&self.nodes, replica.block, node, Damage::Checksum);
+        }
+    }
+
+    pub(super) fn take_replica(&mut self, node: u16, replica: &Replica, now: Now) {
         let (blocks, id) = (&mut self.stored.blocks, replica.block);
         let fresh = Hint::fresh(&self.nodes, node);
         let verdict = blocks.edit(&self.nodes, id, |block, hints| {
@@ -102,14 +128,19 @@ impl State {
                 None => {}
             }
             match replica.len == u64::from(block.len) {
-                _ if is_open || !is_final => Verdict::Kept,
+                _ if is_open || replica.stamp > block.stamp => Verdict::Kept,
+                _ if replica.state == ReplicaState::Interrupted => Verdict::WrongLength,
+                _ if !is_final => Verdict::Kept,
                 true => Verdict::RightLength,
                 false => Verdict::WrongLength,
             }
         });
         match verdict {
             Some(Verdict::Kept) => {}
-            Some(Verdict::RightLength) => blocks.confirm_length(&self.nodes, id, node),
+            // A report of damage follows if there is any. The leader settles a reader's by a vouch.
+            Some(Verdict::RightLength) => blocks.clear_damage(&self.nodes, id, node, |damage| {
+                damage != Damage::Alleged || self.leader.is_none()
+            }),
             Some(Verdict::WrongLength) => {
                 blocks.mark_corrupt(&self.nodes, id, node, Damage::Length)
             }
@@ -117,7 +148,8 @@ impl State {
             // Ids are never reused, so a block that was created and is not here has been freed.
             None => {
                 let was_created = id.pool() == blocks.head.pool
-                    && (1..blocks.head.next_sequence).contains(&id.sequence());
+                    && (blocks.head.first_sequence..blocks.head.next_sequence)
+                        .contains(&id.sequence());
                 if was_created {
                     self.nodes.order(node, Deletion { block: id, max_stamp: Stamp::MAX });
                 }
@@ -168,14 +200,25 @@ impl State {
         if let Some(node) = self.nodes.position(call.node)
             && let Some(block) = blocks.table.get(&call.block)
             && block.stamp == call.stamp
-            && blocks.hints(call.block, block).iter().any(|hint| hint.node() == node)
         {
-            blocks.mark_corrupt(&self.nodes, call.block, node, Damage::Checksum);
+            blocks.mark_corrupt(&self.nodes, call.block, node, Damage::Alleged);
         }
     }
 
+    /// Takes the time from the driver.
+    pub(super) fn wake(&mut self, now: Now) {
+        self.now = now;
+        self.nodes.wake(now.steady_ms);
+    }
+
+    pub(super) fn judge_nodes(&mut self) {
+        self.sweep.is_wanted |= self.nodes.judge(self.now, self.settings.repair_delay_ms);
+    }
+
     pub(super) fn tick_nodes(&mut self, now_ms: u64) {
-        self.sweep.is_wanted |= self.nodes.tick(now_ms);
+        self.nodes.started_ms.get_or_insert(now_ms);
+        self.judge_nodes();
+        self.tick_early();
         self.judge_spared();
         if self.sweep.next.is_some() {
             return;
@@ -195,8 +238,14 @@ impl State {
     }
 
     /// Does one slice of background work, well under a millisecond, on any member. Gives whether
-    /// there is more. With nothing to do, it costs a few nanoseconds.
+    /// there is more, or there are actions to poll. With nothing to do, it costs next to nothing.
     pub fn work(&mut self) -> bool {
+        let actions = |state: &Self| state.leader.as_ref().map_or(0, |it| it.actions.len());
+        let before = actions(self);
+        self.judge_early() | self.sweep_slice() | self.plan_repairs() || actions(self) > before
+    }
+
+    fn sweep_slice(&mut self) -> bool {
         let Some(from) = self.sweep.next else { return false };
         let (blocks, nodes) = (&mut self.stored.blocks, &self.nodes);
         let mut rest = blocks.table.iter_from(&from);
@@ -216,6 +265,15 @@ impl State {
         }
         self.sweep.next.is_some()
     }
+}
+
+fn check_batch(count: usize) -> Result<()> {
+    ensure!(
+        count <= MAX_REPORT_BATCH,
+        InvalidArgument,
+        "the report has {count} replicas, and the limit is {MAX_REPORT_BATCH}"
+    );
+    Ok(())
 }
 
 fn is_disproved(hint: Hint, nodes: &Nodes) -> bool {

@@ -26,6 +26,8 @@ pub struct SlabHead {
     fresh: u32,
     /// The start of the list of free slots.
     free: u32,
+    /// Of a slot that was never used.
+    first_generation: u32,
 }
 
 #[derive(Clone)]
@@ -36,7 +38,7 @@ pub struct Slab<T> {
 
 impl<T> Default for Slab<T> {
     fn default() -> Self {
-        Self { head: SlabHead { fresh: 0, free: END }, pages: Vec::new() }
+        Self { head: SlabHead { fresh: 0, free: END, first_generation: 0 }, pages: Vec::new() }
     }
 }
 
@@ -59,11 +61,21 @@ impl<T: Clone> Slab<T> {
     fn grow(&mut self) -> u32 {
         assert!(self.has_room(1), "the slab is full");
         if self.head.fresh.is_multiple_of(PAGE_SLOTS) {
-            let page = (0..PAGE_SLOTS).map(|_| Slot::Free { generation: 0, next: END });
+            let generation = self.head.first_generation;
+            let page = (0..PAGE_SLOTS).map(|_| Slot::Free { generation, next: END });
             self.pages.push(page.collect());
         }
         self.head.fresh += 1;
         self.head.fresh - 1
+    }
+
+    /// Starts every slot, used or not, anew at this generation.
+    pub fn renumber(&mut self, first: u32) {
+        self.head.first_generation = first;
+        for slot in self.pages.iter_mut().flat_map(Arc::make_mut) {
+            let (Slot::Free { generation, .. } | Slot::Used { generation, .. }) = slot;
+            *generation = first;
+        }
     }
 
     pub fn remove(&mut self, index: u32) {
@@ -75,7 +87,7 @@ impl<T: Clone> Slab<T> {
         }
     }
 
-    /// The value at `index`, after the number of values that were there before it.
+    /// The value at `index`, after its generation, which rises with each value that it has had.
     pub fn get(&self, index: u32) -> Option<(u32, &T)> {
         match &self.pages.get((index / PAGE_SLOTS) as usize)?[(index % PAGE_SLOTS) as usize] {
             Slot::Used { generation, value } => Some((*generation, value)),

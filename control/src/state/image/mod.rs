@@ -31,6 +31,7 @@ struct Head {
     is_founded: bool,
     superuser: String,
     is_in_safe_mode: bool,
+    allow_list: Vec<String>,
     retries: RetriesHead,
     inodes: SlabHead,
     directories: SlabHead,
@@ -166,6 +167,7 @@ impl Snapshot {
             is_founded: stored.is_founded,
             superuser: stored.superuser.clone(),
             is_in_safe_mode: stored.is_in_safe_mode,
+            allow_list: stored.allow_list.clone(),
             retries: stored.retries.head,
             inodes: namespace.inodes.head,
             directories: namespace.directories.head,
@@ -200,6 +202,7 @@ impl State {
         (stored.is_founded, stored.garbage) = (head.is_founded, head.garbage);
         (stored.is_in_safe_mode, stored.retries.head) = (head.is_in_safe_mode, head.retries);
         (stored.blocks.head, stored.leases.granted) = (head.blocks, head.leases_granted);
+        stored.allow_list = head.allow_list;
         let mut entries = fill_tables(&mut stored, parts)?.into_iter().flatten().peekable();
 
         let namespace = &mut stored.namespace;

@@ -12,7 +12,7 @@ mod write;
 use ringfs_rpc::name::Ticket;
 
 pub use self::rename::Renaming;
-pub use self::write::check_placed;
+pub use self::write::{MAX_WRITER_STAMP, check_placed};
 use super::State;
 use super::caller::Who;
 use super::namespace::Change;

@@ -54,6 +54,7 @@ impl State {
         let (mut open, mut block) = (None, None);
         if let Some(last) = namespace.last_extent(slot).filter(|_| continues)
             && len - last.offset < block_size
+            && !self.stored.blocks.head.is_inherited(last.block)
         {
             self.check_plan(&plan, last.block)?;
             let (id, offset, chain) = (last.block, last.offset, plan.nodes);
@@ -87,6 +88,7 @@ impl State {
         let Some(extent) = extent else { return Ok(Answer::Done) };
         let (id, kept) = (extent.block, len - extent.offset);
         if kept > 0 {
+            self.check_cuttable(path, id)?;
             self.check_plan(&plan, id)?;
             ensure!(!plan.nodes.is_empty(), NoReplicas, "{path}: no live DataNode has block {id}");
         }

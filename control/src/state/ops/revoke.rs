@@ -63,7 +63,7 @@ impl State {
     fn attempt_recovery(&mut self, slot: u32, time_ms: u64) {
         match &mut self.stored.leases.revoke(slot).block {
             Some(open) => {
-                open.latest = Stamp(open.latest.0.saturating_add(2));
+                open.latest = Stamp(self.stored.blocks.head.outrank(open).0.saturating_add(2));
                 self.start_fencing(slot);
             }
             None => self.close_file(slot, time_ms),

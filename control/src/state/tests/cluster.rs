@@ -1,17 +1,15 @@
-//! A leader and a follower that apply one log, with DataNodes that keep only replicas' lengths.
+//! A leader and a follower that apply one log, and their DataNodes.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use ringfs_core::config::NameNodeConfig;
-use ringfs_core::limits::MAX_REPORT_BATCH;
 use ringfs_core::{
-    BlockId, ClusterId, ErrorKind, LeaderId, NodeId, Replica, ReplicaState, Result, SessionId,
-    Stamp, codec, error,
+    ClusterId, ErrorKind, LeaderId, NodeId, Replica, ReplicaState, Result, SessionId, Stamp, codec,
 };
-use ringfs_rpc::data::{Fence, Seal};
 use ringfs_rpc::name::*;
-use ringfs_rpc::node::{BlockReport, DeviceUsage, Heartbeat, Register, ReportPart};
+use ringfs_rpc::node::{BlockReport, ReportPart};
 
+use super::datanode::DataNode;
 use crate::state::command::Op;
 use crate::state::hadoop::{self, RetryId};
 use crate::state::{
@@ -22,61 +20,6 @@ pub const BLOCK: u64 = 1024;
 pub const POOL: u16 = 7;
 pub const SOFT_MS: u64 = 60_000;
 pub const HARD_MS: u64 = 20 * 60_000;
-
-pub struct DataNode {
-    pub rack: String,
-    pub is_up: bool,
-    pub free_bytes: u64,
-    pub load: u32,
-    pub has_failed_device: bool,
-    pub replicas: BTreeMap<BlockId, Replica>,
-}
-
-impl DataNode {
-    pub fn status(&self) -> Heartbeat {
-        let device = |failed| DeviceUsage {
-            path: String::new(),
-            capacity_bytes: self.free_bytes,
-            used_bytes: 0,
-            free_bytes: self.free_bytes,
-            replicas: 0,
-            failed,
-        };
-        let failed = self.has_failed_device.then(|| device(true));
-        Heartbeat { devices: failed.into_iter().chain([device(false)]).collect(), load: self.load }
-    }
-
-    pub fn connect(&self, id: NodeId, state: &mut State, now: Now) {
-        let (address, rack) = (format!("10.0.0.{}:1", id.0), self.rack.clone());
-        let register = Register { address, rack, shards: 1, pid: 1, status: self.status() };
-        state.register(id, register, now).unwrap();
-        let all: Vec<Replica> = self.replicas.values().copied().collect();
-        for at in 0..=all.len() / MAX_REPORT_BATCH {
-            let part =
-                ReportPart::Full { first: at == 0, last: at == all.len() / MAX_REPORT_BATCH };
-            let replicas = all.chunks(MAX_REPORT_BATCH).nth(at).unwrap_or_default().to_vec();
-            state.block_report(id, &BlockReport { part, replicas, removed: vec![] }, now).unwrap();
-        }
-    }
-
-    pub fn fence(&mut self, call: &Fence) -> Result<Option<Replica>> {
-        ringfs_core::ensure!(self.is_up, Unavailable, "it is down");
-        let replica = self.replicas.get_mut(&call.block).filter(|it| it.stamp >= call.min_stamp);
-        Ok(replica.map(|replica| {
-            replica.stamp = replica.stamp.max(call.stamp);
-            *replica
-        }))
-    }
-
-    pub fn seal(&mut self, call: &Seal) -> Result<()> {
-        let replica = self.replicas.get_mut(&call.block).filter(|it| it.stamp == call.fence);
-        let replica = replica.filter(|_| self.is_up).ok_or_else(|| error!(StaleStamp, "no"))?;
-        assert!(replica.len >= call.len);
-        (replica.stamp, replica.len, replica.state) =
-            (call.stamp, call.len, ReplicaState::Finalized);
-        Ok(())
-    }
-}
 
 pub struct Cluster {
     pub leader: State,
@@ -89,6 +32,8 @@ pub struct Cluster {
     /// Slices of reclaiming wait in `held` while this is set.
     pub holds_reclaim: bool,
     held: VecDeque<Command>,
+    /// The orders of repair, which wait for the test to deliver them.
+    pub orders: VecDeque<Action>,
     sequence: u64,
     term: u64,
 }
@@ -156,9 +101,7 @@ impl Cluster {
             rack: rack.into(),
             is_up: true,
             free_bytes: 1 << 30,
-            load: 0,
-            has_failed_device: false,
-            replicas: BTreeMap::new(),
+            ..DataNode::default()
         };
         let mut this = Self {
             leader: member("other"),
@@ -169,6 +112,7 @@ impl Cluster {
             caller: admin(),
             holds_reclaim: false,
             held: VecDeque::new(),
+            orders: VecDeque::new(),
             sequence: 0,
             term: 0,
         };
@@ -192,6 +136,10 @@ impl Cluster {
     /// Lets time pass in one jump, and then does all that is due.
     pub fn pass(&mut self, ms: u64) {
         self.now = Now { wall_ms: self.now.wall_ms + ms, steady_ms: self.now.steady_ms + ms };
+        // The jump is no stall.
+        for state in [&mut self.leader, &mut self.follower] {
+            state.nodes.awake_ms = None;
+        }
         self.heartbeats();
         for state in [&mut self.leader, &mut self.follower] {
             state.tick(self.now);
@@ -257,6 +205,7 @@ impl Cluster {
                 self.leader.sealed(node.id, &call, outcome);
             }
             Action::Recovered { outcome, .. } => return Some(outcome),
+            order => self.orders.push_back(order),
         }
         None
     }

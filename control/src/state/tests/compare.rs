@@ -1,7 +1,7 @@
 //! Compares what every query answers with the model.
 
 use fastrand::Rng;
-use ringfs_core::ErrorKind::{NotADirectory, NotFound};
+use ringfs_core::ErrorKind::{NotADirectory, NotFound, NotLeader};
 use ringfs_core::{Result, path};
 use ringfs_rpc::name::*;
 
@@ -68,7 +68,11 @@ fn list(state: &State, path: &str, limit: u32) -> Vec<String> {
 fn compare_hadoop(state: &State, path: &str, entry: &Entry, status: &Status, names: &[&str]) {
     let (admin, by_id) = (admin(), format!("/.reserved/.inodes/{}", status.attributes.id));
     let view = state.hadoop(&admin, None, Now::default());
-    let found = view.file_info(&by_id, true).unwrap().unwrap();
+    let found = match view.file_info(&by_id, true) {
+        // A follower that knows no live holder leaves the call to the leader.
+        Err(refusal) if refusal.kind == NotLeader && state.leader.is_none() => return,
+        found => found.unwrap().unwrap(),
+    };
     assert_eq!(
         (found.attributes, found.owner, found.group),
         (status.attributes, &*status.owner, &*status.group)

@@ -3,6 +3,7 @@
 use ringfs_core::crc::crc32c;
 use ringfs_core::{BlockId, ErrorKind, InodeId, NodeId, SessionId, Stamp, codec};
 use ringfs_rpc::name::{self, *};
+use ringfs_rpc::roster::{Duty, SetAllowList, SetDuty};
 
 use super::cluster::{Cluster, config, create, delete, hadoop_create, image_of, reloaded};
 use crate::state::command::{Op, Plan, Sealed};
@@ -25,7 +26,9 @@ fn sample() -> Cluster {
         Truncate { path: "/d/twö".into(), len: 4 }.into(),
         delete("/missing").into(),
     ];
-    for request in requests {
+    let allow = SetAllowList { entries: (1..=4).map(|id| NodeId(id).to_string()).collect() };
+    let drain = SetDuty { node: NodeId(4), duty: Duty::Drain };
+    for request in requests.into_iter().chain([allow.into(), drain.into()]) {
         cluster.begin(request);
         cluster.session.0 += 1;
     }
@@ -121,7 +124,7 @@ fn commands() -> Vec<Command> {
     let (handle, path) = (Handle { file, lease: 5 }, || String::from("/p"));
     let written = Written { block, stamp: Stamp(6), len: 7, nodes: nodes.clone() };
     let changes = Changes { owner: Some("o".into()), mode: Some(8), ..Changes::default() };
-    let requests: [Request; 16] = [
+    let requests: [Request; 18] = [
         Mkdir { path: path(), mode: 9, parents: true }.into(),
         Rename { from: path(), to: "/q".into(), overwrite: true }.into(),
         delete("/p").into(),
@@ -138,6 +141,8 @@ fn commands() -> Vec<Command> {
         Complete { handle, last: Some(written) }.into(),
         Release { handle }.into(),
         EndSession.into(),
+        SetDuty { node: NodeId(24), duty: Duty::Maintenance { until_ms: 25 } }.into(),
+        SetAllowList { entries: vec!["e".into()] }.into(),
     ];
     let (session, block) = (SessionId(12), Some((block, Stamp(13))));
     let plan = Plan {

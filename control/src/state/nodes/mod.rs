@@ -1,6 +1,9 @@
-//! The DataNodes, as this member knows them. None of this is in the log.
+//! The DataNodes, as this member knows them. Only their duties are in the log.
+
+mod standing;
 
 use std::collections::VecDeque;
+use std::iter::Sum;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::{Index, IndexMut};
 
@@ -9,14 +12,20 @@ use ringfs_core::config::check_label;
 use ringfs_core::limits::MAX_REPORT_BATCH;
 use ringfs_core::{NodeId, Result, ensure, error};
 use ringfs_rpc::data::NodeAddress;
+use ringfs_rpc::inspect::Kept;
 use ringfs_rpc::name::NodeReport;
-use ringfs_rpc::node::{Deletion, Heartbeat, Register};
+use ringfs_rpc::node::{Deletion, DeviceUsage, Heartbeat, Register};
+use ringfs_rpc::roster::Duty;
 use rkyv::{Archive, Deserialize, Serialize};
+
+pub use self::standing::Standing;
 
 /// A location hint has 14 bits for a node, and one value for none.
 pub const MAX_NODES: usize = (1 << 14) - 1;
 /// A node that is silent for this long is dead.
-pub const DEAD_MS: u64 = 10_000;
+pub const DEAD_MS: u64 = 5000;
+/// A node sends a full report this often, and each later position a second later.
+const RECOUNT_MS: u64 = 6 * 3600 * 1000;
 /// The orders that wait for one node. It finds the rest through a full report.
 pub const MAX_DELETIONS: usize = 16 * MAX_REPORT_BATCH;
 
@@ -31,6 +40,31 @@ pub struct Known {
     pub epoch: u8,
     /// Its replicas do not count. A node that is not heard yet after a start is not dead.
     pub is_dead: bool,
+    pub duty: Duty,
+}
+
+/// The bytes of some working devices.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    used: f64,
+    pub capacity: f64,
+}
+
+impl Usage {
+    pub fn fill(self) -> f64 {
+        self.used / self.capacity.max(1.0)
+    }
+
+    pub fn plus(self, bytes: f64) -> Self {
+        Self { used: self.used + bytes, ..self }
+    }
+}
+
+impl Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        let add = |a: Self, b: Self| Self { capacity: a.capacity + b.capacity, ..a.plus(b.used) };
+        parts.fold(Self::default(), add)
+    }
 }
 
 /// How far a node's latest full report has come.
@@ -61,6 +95,18 @@ pub struct Node {
     deletions: VecDeque<Deletion>,
     /// An order was dropped, so the leader needs a full report.
     pub missed_orders: bool,
+    /// From then on its heartbeats are refused, which makes it send a full report.
+    pub report_due_ms: u64,
+    /// When it first registered, and whether a full report has ended, since it was last lost.
+    first_heard_ms: Option<u64>,
+    pub has_reported: bool,
+    pub standing: Standing,
+    /// Its duty lets it take new blocks.
+    pub is_on_duty: bool,
+    /// When it got its duty.
+    pub assigned_ms: u64,
+    /// Its replicas that no file of a restored namespace has.
+    pub kept: Kept,
 }
 
 impl Node {
@@ -75,6 +121,39 @@ impl Node {
 
     pub fn hear(&mut self, status: Heartbeat, now_ms: u64) {
         (self.status, self.heard_ms, self.placed) = (status, Some(now_ms), 0);
+    }
+
+    /// A node that sends a long report is not silent.
+    pub fn hear_report(&mut self, now_ms: u64) {
+        self.heard_ms = Some(now_ms);
+    }
+
+    pub fn keep(&mut self, len: u64) {
+        self.kept.unknown_replicas += 1;
+        self.kept.bytes = self.kept.bytes.saturating_add(len);
+    }
+
+    pub fn unregister(&mut self) {
+        (self.heard_ms, self.known.is_dead, self.standing) = (None, true, Standing::Lost);
+    }
+
+    /// Those that work.
+    pub fn devices(&self) -> impl Iterator<Item = &DeviceUsage> {
+        self.status.devices.iter().filter(|device| !device.failed)
+    }
+
+    pub fn usage(&self) -> Usage {
+        let usage = |device: &DeviceUsage| Usage {
+            used: device.used_bytes as f64,
+            capacity: device.capacity_bytes as f64,
+        };
+        self.devices().map(usage).sum()
+    }
+
+    /// As of its last heartbeat.
+    pub fn replicas(&self) -> Option<u64> {
+        let counts = self.status.devices.iter().map(|device| device.replicas);
+        self.heard_ms.map(|_| counts.fold(0, u64::saturating_add))
     }
 
     /// The next batch of orders. When some were dropped, the error makes the node start again.
@@ -111,8 +190,19 @@ pub struct Nodes {
     pub all: Vec<Node>,
     positions: HashMap<NodeId, u16>,
     /// Only a leader keeps orders.
-    leads: bool,
-    first_tick_ms: Option<u64>,
+    pub leads: bool,
+    /// The first tick.
+    pub started_ms: Option<u64>,
+    /// When this member last ran, and when it last heard no node at all.
+    pub awake_ms: Option<u64>,
+    alone_ms: u64,
+    /// Rises whenever a change to a node may change what blocks need.
+    pub version: u64,
+    /// No node is awaited that may have replicas of which the hints do not know.
+    pub is_settled: bool,
+    /// How many nodes serve, and whether they are in more than one rack.
+    pub serving: usize,
+    pub has_racks: bool,
 }
 
 impl Nodes {
@@ -130,6 +220,13 @@ impl Nodes {
             census: Census::NotBegun,
             deletions: VecDeque::new(),
             missed_orders: false,
+            report_due_ms: 0,
+            first_heard_ms: None,
+            has_reported: false,
+            standing: Standing::Away,
+            is_on_duty: true,
+            assigned_ms: 0,
+            kept: Kept::default(),
         });
         position
     }
@@ -142,7 +239,7 @@ impl Nodes {
     pub fn intern(&mut self, id: NodeId) -> Option<u16> {
         self.position(id).or_else(|| {
             let (address, rack) = Default::default();
-            let known = Known { id, address, rack, epoch: 0, is_dead: false };
+            let known = Known { id, address, rack, epoch: 0, is_dead: false, duty: Duty::Serve };
             (self.all.len() < MAX_NODES).then(|| self.add(known))
         })
     }
@@ -157,12 +254,15 @@ impl Nodes {
         let position = self.intern(id).ok_or_else(|| {
             error!(NoSpace, "the cluster has reached its limit of {MAX_NODES} DataNodes")
         })?;
+        self.version += u64::from(self[position].known.rack != call.rack);
         let node = &mut self[position];
         node.ip = call.address.parse().ok().map(|address: SocketAddr| address.ip().to_canonical());
         (node.known.address, node.known.rack) = (call.address, call.rack);
         (node.shards, node.pid) = (call.shards, call.pid);
         // The full report that follows finds what is left to delete.
         (node.census, node.missed_orders) = (Census::NotBegun, false);
+        node.report_due_ms = now_ms + RECOUNT_MS + 1000 * u64::from(position);
+        node.first_heard_ms.get_or_insert(now_ms);
         node.hear(call.status, now_ms);
         Ok(())
     }
@@ -175,17 +275,6 @@ impl Nodes {
     /// Whether a node that was alive before this member started has yet to register.
     pub fn any_awaited(&self) -> bool {
         self.all.iter().any(|node| node.heard_ms.is_none() && !node.known.is_dead)
-    }
-
-    /// Gives whether a node died or came back.
-    pub fn tick(&mut self, now_ms: u64) -> bool {
-        let starting = now_ms.saturating_sub(*self.first_tick_ms.get_or_insert(now_ms)) < DEAD_MS;
-        let mut changed = false;
-        for node in self.all.iter_mut().filter(|node| node.heard_ms.is_some() || !starting) {
-            let is_dead = !node.is_live(now_ms);
-            changed |= is_dead != std::mem::replace(&mut node.known.is_dead, is_dead);
-        }
-        changed
     }
 
     pub fn set_leads(&mut self, leads: bool) {

@@ -1,0 +1,188 @@
+//! What the operator wants of the DataNodes: their duties, and which of them may register.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ringfs_core::{NodeId, Result, ensure, error};
+use ringfs_rpc::roster::{Duty, Roster, RosterEntry, SetAllowList, SetDuty};
+
+use super::nodes::{MAX_NODES, Node, Standing};
+use super::{Caller, Now, State};
+
+/// A command that was prepared before a change of duty has been applied after this long.
+const IN_FLIGHT_MS: u64 = 1000;
+
+enum Entry {
+    Id(NodeId),
+    Host(IpAddr),
+    Port(SocketAddr),
+}
+
+impl Entry {
+    fn parse(text: &str) -> Option<Self> {
+        let id = u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16);
+        let id = id.map(|id| Self::Id(NodeId(id)));
+        id.or(text.parse().ok().map(Self::Host)).or(text.parse().ok().map(Self::Port))
+    }
+}
+
+/// Whether the list admits a node that advertises `address`.
+fn admits(list: &[String], id: NodeId, address: &str) -> bool {
+    let address: Option<SocketAddr> = address.parse().ok();
+    let is_at = |ip: IpAddr| address.is_some_and(|it| it.ip().to_canonical() == ip.to_canonical());
+    list.is_empty()
+        || list.iter().filter_map(|text| Entry::parse(text)).any(|entry| match entry {
+            Entry::Id(listed) => listed == id,
+            Entry::Host(ip) => is_at(ip),
+            Entry::Port(it) => is_at(it.ip()) && address.map(|it| it.port()) == Some(it.port()),
+        })
+}
+
+pub fn check_allow_list(call: &SetAllowList) -> Result<()> {
+    ensure!(
+        call.entries.len() <= MAX_NODES,
+        InvalidArgument,
+        "the list is past {MAX_NODES} entries"
+    );
+    call.entries.iter().try_for_each(|text| {
+        ensure!(
+            Entry::parse(text).is_some(),
+            InvalidArgument,
+            "{text:.64?} is not a node id of 16 hex digits, an IP address or ip:port"
+        );
+        Ok(())
+    })
+}
+
+impl State {
+    /// On the leader. Other members know the duties, but not what is left to do.
+    pub fn roster(&self, now: Now) -> Roster {
+        let (repairs_queued, repairs_running) = self.repairs.counts();
+        Roster {
+            nodes: (0..self.nodes.all.len() as u16).map(|it| self.roster_entry(it, now)).collect(),
+            allow_list: self.stored.allow_list.clone(),
+            repairs_queued,
+            repairs_running,
+        }
+    }
+
+    pub fn duty(&self, node: NodeId) -> Duty {
+        self.nodes.position(node).map_or(Duty::Serve, |it| self.nodes[it].duty(self.now.wall_ms))
+    }
+
+    pub fn can_stop(&self, node: NodeId, now: Now) -> bool {
+        self.nodes.position(node).is_some_and(|node| self.roster_entry(node, now).can_stop)
+    }
+
+    fn roster_entry(&self, position: u16, now: Now) -> RosterEntry {
+        let node = &self.nodes[position];
+        let duty = node.duty(now.wall_ms);
+        let (mut closed_blocks_left, mut open_blocks_left) = (0, 0);
+        let mut can_stop = duty == Duty::Retire;
+        if matches!(duty, Duty::Drain | Duty::Maintenance { .. }) {
+            let closed = self.closed_blocks_left(position);
+            closed_blocks_left = closed.or(node.replicas()).unwrap_or(0);
+            open_blocks_left = self.open_blocks_left(node, duty);
+            can_stop = (closed, open_blocks_left) == (Some(0), 0)
+                && node.assigned_ms + IN_FLIGHT_MS <= now.steady_ms;
+        }
+        RosterEntry {
+            id: node.known.id,
+            address: node.known.address.clone(),
+            is_live: node.is_live(now.steady_ms),
+            duty,
+            can_stop,
+            closed_blocks_left,
+            open_blocks_left,
+        }
+    }
+
+    fn open_blocks_left(&self, node: &Node, duty: Duty) -> u64 {
+        let open = self.stored.leases.files.iter().filter_map(|(_, lease)| lease.block.as_ref());
+        let needing = open.filter(|open| open.chain.contains(&node.known.id)).filter(|open| {
+            let chain = open.chain.iter().filter_map(|&other| self.nodes.position(other));
+            let serving = chain.filter(|&other| self.nodes[other].standing == Standing::Serving);
+            let least = self.stored.blocks.get(open.id).replication.min(2);
+            duty == Duty::Drain || serving.count() < least.into()
+        });
+        needing.count() as u64
+    }
+
+    /// The part of a [`SetDuty`] that only the leader can judge.
+    pub(super) fn check_duty(&self, caller: &Caller, call: &SetDuty) -> Result<()> {
+        self.check_superuser(caller)?;
+        let SetDuty { node: id, duty } = *call;
+        let position = self.nodes.position(id);
+        let node = &self.nodes[position.ok_or_else(|| error!(NotFound, "no DataNode is {id}"))?];
+        let is_gone = node.known.is_dead && !node.is_live(self.now.steady_ms);
+        ensure!(
+            duty != Duty::Retire || is_gone || self.is_released(node),
+            Busy,
+            "DataNode {id} is live, so it can only be retired when it is drained"
+        );
+        Ok(())
+    }
+
+    /// The part of a [`SetAllowList`] that only the leader can judge.
+    pub(super) fn check_exclusions(&self, caller: &Caller, call: &SetAllowList) -> Result<()> {
+        self.check_superuser(caller)?;
+        for node in &self.nodes.all {
+            let (id, address) = (node.known.id, &node.known.address);
+            let is_empty = node.replicas() == Some(0) && node.placed == 0 && node.status.load == 0;
+            ensure!(
+                admits(&call.entries, id, address)
+                    || !admits(&self.stored.allow_list, id, address)
+                    || is_empty
+                    || self.is_released(node),
+                Busy,
+                "the list would shut out DataNode {id} at {address}, whose blocks may be needed; \
+                 drain it first, or retire it if it is gone"
+            );
+        }
+        Ok(())
+    }
+
+    fn is_released(&self, node: &Node) -> bool {
+        matches!(node.known.duty, Duty::Drain | Duty::Retire)
+            && self.can_stop(node.known.id, self.now)
+    }
+
+    pub(super) fn set_duty(&mut self, caller: &Caller, call: &SetDuty) -> Result<()> {
+        self.check_superuser(caller)?;
+        if let Some(position) = self.nodes.intern(call.node) {
+            let node = &mut self.nodes[position];
+            (node.known.duty, node.assigned_ms) = (call.duty, self.now.steady_ms);
+            self.nodes.version += 1;
+            self.judge_nodes();
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_allow_list(&mut self, caller: &Caller, call: &SetAllowList) -> Result<()> {
+        self.check_superuser(caller)?;
+        self.stored.allow_list.clone_from(&call.entries);
+        for node in &mut self.nodes.all {
+            if !admits(&call.entries, node.known.id, &node.known.address) {
+                node.unregister();
+            }
+        }
+        self.judge_nodes();
+        Ok(())
+    }
+
+    pub(super) fn check_allowed(&self, id: NodeId, address: &str) -> Result<()> {
+        ensure!(
+            admits(&self.stored.allow_list, id, address),
+            PermissionDenied,
+            "DataNode {id} at {address} is not on the cluster's allow-list"
+        );
+        Ok(())
+    }
+
+    /// The position of a node that may send heartbeats and reports.
+    pub(super) fn registered(&self, id: NodeId) -> Result<u16> {
+        self.nodes.registered(id).or_else(|refusal| {
+            let address = self.nodes.address(id);
+            address.map_or(Ok(()), |it| self.check_allowed(id, &it.address)).and(Err(refusal))
+        })
+    }
+}
