@@ -12,17 +12,28 @@ use serde::{Deserialize, Serialize};
 const FILE: &str = "identity.toml";
 /// Room kept beside the file, so that it can be replaced on a full disk.
 const SPARE: &str = "identity.spare";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Facts {
     version: u32,
     node: NodeId,
     /// Fixed by the first NameNode that answers.
     cluster: Option<ClusterId>,
+    /// Those that it has used. If one is missing, it has failed.
+    devices: Vec<PathBuf>,
     /// The latest that gave orders.
     leader: LeaderId,
+    namenodes: Membership,
+}
+
+/// The latest list of the NameNodes that any of them has given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Membership {
+    pub version: (u64, u64),
+    pub addresses: Vec<String>,
 }
 
 pub struct Identity {
@@ -36,8 +47,9 @@ impl Identity {
         let path = dir.join(FILE);
         let facts = match fs::read_to_string(&path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                let (node, leader) = (NodeId(fastrand::u64(..)), LeaderId::default());
-                let facts = Facts { version: VERSION, node, cluster: None, leader };
+                let (node, (cluster, devices, leader, namenodes)) =
+                    (NodeId(fastrand::u64(..)), Default::default());
+                let facts = Facts { version: VERSION, node, cluster, devices, leader, namenodes };
                 save(&path, &facts)?;
                 folder::sync_dir(&dir.join(".."))?;
                 facts
@@ -64,15 +76,34 @@ impl Identity {
 
     /// Whether no later leader has given orders. From now on, no earlier one is obeyed.
     pub fn obeys(&self, leader: LeaderId) -> Result<bool> {
+        if self.facts.lock().leader == leader {
+            return Ok(true);
+        }
         self.update(|facts| {
             facts.leader = facts.leader.max(leader);
             facts.leader == leader
         })
     }
 
+    pub fn devices(&self) -> Vec<PathBuf> {
+        self.facts.lock().devices.clone()
+    }
+
+    pub fn set_devices(&self, devices: Vec<PathBuf>) -> Result<()> {
+        self.update(|facts| facts.devices = devices)
+    }
+
+    pub fn membership(&self) -> Membership {
+        self.facts.lock().namenodes.clone()
+    }
+
+    pub fn set_membership(&self, namenodes: Membership) -> Result<()> {
+        self.update(|facts| facts.namenodes = namenodes)
+    }
+
     fn update<T>(&self, change: impl FnOnce(&mut Facts) -> T) -> Result<T> {
         let mut facts = self.facts.lock();
-        let mut changed = *facts;
+        let mut changed = facts.clone();
         let outcome = change(&mut changed);
         if changed != *facts {
             save(&self.path, &changed)?;
@@ -120,13 +151,18 @@ mod tests {
         let first = Identity::open(dir.path()).unwrap();
         first.join(ClusterId(7)).unwrap();
         assert_eq!(first.obeys(LeaderId { term: 3, member: 2 }), Ok(true));
+        first.set_devices(vec!["data".into()]).unwrap();
+        first
+            .set_membership(Membership { version: (4, 5), addresses: vec!["a:1".into()] })
+            .unwrap();
 
         let second = Identity::open(dir.path()).unwrap();
         assert!(second.join(ClusterId(8)).is_err());
         assert_eq!(second.obeys(LeaderId { term: 3, member: 1 }), Ok(false));
         let golden = format!(
-            "version = 1\nnode = \"{}\"\ncluster = \"0000000000000007\"\n\n\
-             [leader]\nterm = 3\nmember = 2\n",
+            "version = 2\nnode = \"{}\"\ncluster = \"0000000000000007\"\ndevices = [\"data\"]\n\n\
+             [leader]\nterm = 3\nmember = 2\n\n\
+             [namenodes]\nversion = [4, 5]\naddresses = [\"a:1\"]\n",
             first.node()
         );
         assert_eq!(fs::read_to_string(dir.path().join(FILE)).unwrap(), golden);

@@ -4,9 +4,13 @@
 //! buffers and ring. One more thread, the *agent*, accepts connections and talks to the NameNodes.
 
 mod agent;
+mod devices;
 mod identity;
+mod node;
+mod pacer;
 mod process;
 pub mod replicas;
+pub mod reporter;
 mod runtime;
 mod shard;
 

@@ -2,17 +2,20 @@
 
 use std::sync::{Arc, OnceLock};
 use std::thread;
+use std::time::Instant;
 
 use ringfs_core::Result;
 use ringfs_core::config::DataNodeConfig;
 use ringfs_core::limits::MAX_SHARDS;
-use ringfs_nvme::Disk;
 use ringfs_server::folder::{At, Lock};
 use ringfs_server::net;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::agent::Agent;
+use crate::devices::{self, Devices};
 use crate::identity::Identity;
+use crate::node::Node;
+use crate::pacer::Pacer;
 use crate::shard::{Handle, Setup};
 
 /// Runs a DataNode. Gives `Ok` on SIGTERM or SIGINT.
@@ -23,13 +26,15 @@ pub fn run(config: DataNodeConfig) -> Result<()> {
     std::fs::create_dir_all(&config.dir).at(&config.dir)?;
     let _lock = Lock::take(&config.dir)?;
     let listener = net::bind(config.bind)?;
-    let identity = Arc::new(Identity::open(&config.dir)?);
+    let identity = Identity::open(&config.dir)?;
 
     let allowed = sched_getaffinity(None).map_err(std::io::Error::from)?;
     let cpus: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).collect();
     let cores = thread::available_parallelism()?.get().min(MAX_SHARDS.into());
     let count = config.shards.unwrap_or(cores as u16);
-    let mut devices = recover(&config, &identity, count)?;
+    let Devices { mut working, absent } = devices::open(&config, &identity, count)?;
+    let pacer = Pacer::new(config.repair_bandwidth.0, count, Instant::now());
+    let node = Arc::new(Node::new(identity, absent, pacer));
     let peers = Arc::new(OnceLock::new());
     let start = |number: u16| {
         Handle::start(Setup {
@@ -38,8 +43,9 @@ pub fn run(config: DataNodeConfig) -> Result<()> {
             // Only with a shard on every core do pinned shards leave no core idle.
             cpu: (cpus.len() == count.into()).then(|| cpus[usize::from(number)]),
             memory: config.shard_memory.0 as usize,
-            identity: identity.clone(),
-            stores: devices
+            scrub_period: config.scrub_period,
+            node: node.clone(),
+            stores: working
                 .iter_mut()
                 .map(|(disk, shards)| (disk.clone(), shards.remove(0)))
                 .collect(),
@@ -51,28 +57,7 @@ pub fn run(config: DataNodeConfig) -> Result<()> {
     peers.get_or_init(|| shards.clone());
 
     let address = config.advertise.clone().unwrap_or(listener.local_addr()?.to_string());
-    tracing::info!("DataNode {} on {address}, with {count} shards", identity.node());
-    let agent = Arc::new(Agent { config, address, identity, shards });
+    tracing::info!("DataNode {} on {address}, with {count} shards", node.identity.node());
+    let agent = Arc::new(Agent { config, address, node, shards });
     runtime.block_on(agent.run(listener, stop))
-}
-
-/// Opens the devices side by side, and gives the shards of each.
-fn recover(
-    config: &DataNodeConfig,
-    identity: &Identity,
-    shards: u16,
-) -> Result<Vec<(Disk, Vec<ringfs_nvme::Shard>)>> {
-    let node = identity.node();
-    thread::scope(|scope| {
-        let threads: Vec<_> = (config.devices.iter())
-            .map(|device| {
-                scope.spawn(move || {
-                    let disk = Disk::open(&device.path, node)?;
-                    let shards = disk.recover(node, device.capacity.0, shards)?;
-                    Ok((disk, shards))
-                })
-            })
-            .collect();
-        threads.into_iter().map(|thread| thread.join().expect("recovery does not panic")).collect()
-    })
 }

@@ -44,6 +44,7 @@ pub(crate) struct Index {
     /// One past the last slot that was ever used.
     end: usize,
     record_bytes: usize,
+    data_bytes: u64,
 }
 
 impl Index {
@@ -54,6 +55,11 @@ impl Index {
     /// The size of a record for every replica.
     pub fn record_bytes(&self) -> u64 {
         self.record_bytes as u64
+    }
+
+    /// The sum of the replicas' lengths.
+    pub fn data_bytes(&self) -> u64 {
+        self.data_bytes
     }
 
     pub fn get(&self, block: BlockId) -> Option<Stored> {
@@ -72,6 +78,7 @@ impl Index {
     /// Gives what it replaces.
     pub fn put(&mut self, stored: Stored) -> Option<Stored> {
         self.record_bytes += record_bytes(&stored);
+        self.data_bytes += stored.replica.len;
         let Stored { replica: Replica { block, stamp, len, state }, format, body, tail } = stored;
         let slot = self.slot(block);
         let old = slot.map(|slot| self.forget(slot));
@@ -113,6 +120,7 @@ impl Index {
     fn forget(&mut self, slot: usize) -> Stored {
         let old = self.expand(&self.entries[slot]);
         self.record_bytes -= record_bytes(&old);
+        self.data_bytes -= old.replica.len;
         if self.entries[slot].shape == Shape::Scattered {
             self.scattered.remove(&old.replica.block);
         }

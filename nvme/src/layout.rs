@@ -7,7 +7,7 @@ use ringfs_core::cells::CrcKind;
 use ringfs_core::{BlockId, CellFormat, Replica, ReplicaState, Stamp};
 use smallvec::SmallVec;
 
-use crate::Pool;
+use crate::{Note, Pool};
 
 /// Consecutive ranges of device bytes that hold one run of a replica's encoding.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -77,18 +77,21 @@ pub(crate) enum Record {
     Delete(BlockId),
     /// Changes nothing. It is for the `Put` of the same block in the same frame.
     Proof(Proof),
+    Note(Note),
 }
 
-/// A record's tag is its state's position here. A deletion and a proof have the next.
+/// A record's tag is its state's position here. A deletion, a proof and a note have the next.
 const STATES: [ReplicaState; 3] =
     [ReplicaState::Writing, ReplicaState::Interrupted, ReplicaState::Finalized];
 const DELETE: u8 = STATES.len() as u8;
 const PROOF: u8 = DELETE + 1;
+const NOTE: u8 = PROOF + 1;
 const KINDS: [CrcKind; 2] = [CrcKind::Crc32c, CrcKind::Crc32];
 
 impl Record {
     pub const DELETE_BYTES: usize = 9;
     pub const PROOF_BYTES: usize = 25;
+    pub const NOTE_BYTES: usize = 9 + Note::BYTES;
 
     pub const fn put_bytes(spans: usize) -> usize {
         26 + 12 * spans
@@ -120,11 +123,19 @@ impl Record {
         out.put_u32_le(proof.crc);
     }
 
+    pub fn encode_note(note: Note, out: &mut Vec<u8>) {
+        // In the place of a block.
+        out.put_u64_le(u64::MAX);
+        out.put_u8(NOTE);
+        note.encode(out);
+    }
+
     /// Takes one record off the front of `bytes`.
     pub fn decode(bytes: &mut &[u8]) -> Option<Self> {
         let block = BlockId::from_raw(bytes.try_get_u64_le().ok()?)?;
         let state = match bytes.try_get_u8().ok()? {
             DELETE => return Some(Self::Delete(block)),
+            NOTE => return Note::decode(bytes).map(Self::Note),
             PROOF => {
                 let fits = |span: &Range<u64>| span.end - span.start <= Pool::MAX_BYTES as u64;
                 let (span, crc) = (decode_span(bytes).filter(fits)?, bytes.try_get_u32_le().ok()?);
@@ -179,5 +190,11 @@ mod tests {
         assert_eq!(Record::decode(&mut rest), Some(Record::Put(stored)));
         assert_eq!(Record::decode(&mut rest), Some(Record::Delete(block)));
         assert_eq!(Record::decode(&mut rest), Some(Record::Proof(proof)));
+
+        let mut bytes = Vec::new();
+        Record::encode_note(Note::Scrubbed(1), &mut bytes);
+        assert_eq!(bytes[..11], *b"\xff\xff\xff\xff\xff\xff\xff\xff\x05\x04\x01");
+        assert_eq!(bytes.len(), Record::NOTE_BYTES);
+        assert_eq!(Record::decode(&mut &bytes[..]), Some(Record::Note(Note::Scrubbed(1))));
     }
 }

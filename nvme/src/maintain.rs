@@ -7,7 +7,8 @@ use futures_util::future::join_all;
 use ringfs_core::{ErrorKind, Result};
 
 use crate::layout::{Spans, Stored};
-use crate::{SEGMENT, Store};
+use crate::shard::checkpoint_bytes;
+use crate::{SEGMENT, Store, let_others_run};
 
 /// The slots of the index that one step covers.
 pub(crate) const SLICE: usize = 4096;
@@ -57,7 +58,7 @@ impl Store {
 
         let (number, bytes) = {
             let shard = self.shard.borrow();
-            (shard.number, shard.index.record_bytes())
+            (shard.number, checkpoint_bytes(&shard.index, &shard.notes))
         };
         self.volume.set_checkpoint_bytes(number, bytes);
         self.upkeep.borrow_mut().calls += 1;
@@ -90,7 +91,8 @@ impl Store {
     /// Whether the journal is slow to replay, or mostly dead.
     fn wants_checkpoint(&self, tight: bool) -> bool {
         let shard = self.shard.borrow();
-        let (chain, cost) = (&shard.journal.chain, shard.index.record_bytes().div_ceil(SEGMENT));
+        let chain = &shard.journal.chain;
+        let cost = checkpoint_bytes(&shard.index, &shard.notes).div_ceil(SEGMENT);
         let live = |number| shard.segments.get(number).map_or(0, |segment| segment.live);
         let sparse = chain.iter().filter(|number| live(number) < SPARSE).count() as u64;
         let worthwhile = if tight { cost + 2 } else { 2 * cost + 8 };
@@ -99,7 +101,7 @@ impl Store {
 
     /// Logs every replica again, among the other changes, and moves the root to the first.
     async fn checkpoint(&self) -> Result<()> {
-        let mut root = self.shard.borrow_mut().journal.restart(&self.volume)?;
+        let mut root = self.shard.borrow_mut().restart()?;
         let (number, end) = (self.shard.borrow().number, self.shard.borrow().index.end());
         for start in (0..end).step_by(SLICE) {
             self.shard.borrow_mut().relog(start..end.min(start + SLICE))?;
@@ -129,13 +131,12 @@ impl Store {
                     view.read(body..body + view.stored.tail.len())
                 });
                 for (view, tail) in batch.iter().zip(join_all(reads).await) {
-                    let (mut shard, stored) = (self.shard.borrow_mut(), &view.stored);
                     // A tail that cannot be read stays where it is.
                     if let Ok(tail) = tail
-                        && shard.index.get(stored.replica.block).as_ref() == Some(stored)
+                        && view.is_current()
                     {
-                        let moved = Stored { tail: Spans::default(), ..stored.clone() };
-                        shard.put(moved, &tail, u64::MAX, &[])?;
+                        let moved = Stored { tail: Spans::default(), ..view.stored.clone() };
+                        self.shard.borrow_mut().put(moved, &tail, u64::MAX, &[])?;
                     }
                 }
                 if self.shard.borrow().journal.unwritten().len() > 1 {
@@ -194,16 +195,4 @@ impl Store {
         }
         self.sync().await
     }
-}
-
-async fn let_others_run() {
-    let mut yielded = false;
-    std::future::poll_fn(|context| {
-        if std::mem::replace(&mut yielded, true) {
-            return std::task::Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        std::task::Poll::Pending
-    })
-    .await;
 }

@@ -17,9 +17,9 @@ use crate::layout::Record;
 use crate::maintain::SLICE;
 use crate::ranges::{Ranges, segment_span};
 use crate::replay::replay;
-use crate::shard::{Garbage, Segment, weigh};
+use crate::shard::{Garbage, Segment, checkpoint_bytes, weigh};
 use crate::superblock::{Root, Superblock};
-use crate::{Operation, SEGMENT, Shard, Volume};
+use crate::{Note, Notes, Operation, SEGMENT, Shard, Volume};
 
 pub(crate) struct Geometry {
     pub name: String,
@@ -36,7 +36,8 @@ pub(crate) async fn recover(io: &Io, geometry: Geometry, seed: u64) -> Result<Ve
     io.sync().await?;
     let mut superblock = Superblock::read(io, owner).await?;
     let roots = superblock.roots.clone();
-    let (indexes, chains) = read_journals(io, &mut superblock.roots, shards).await?;
+    let Replayed { indexes, notes, chains } =
+        read_journals(io, &mut superblock.roots, shards).await?;
     // The new journals may take pages that a proof covers, and a crash may make us replay again.
     if superblock.roots != roots {
         superblock.write(io).await?;
@@ -61,15 +62,19 @@ pub(crate) async fn recover(io: &Io, geometry: Geometry, seed: u64) -> Result<Ve
     used.extend(shares.keys().copied().map(segment_span));
     let (free, end) = complement(used, capacity / SEGMENT * SEGMENT)?;
 
-    let checkpoints = indexes.iter().map(Index::record_bytes);
+    let checkpoints =
+        indexes.iter().zip(&notes).map(|(index, notes)| checkpoint_bytes(index, notes));
     let volume = Arc::new(Volume::new((name, superblock), (capacity, end), free, checkpoints));
     volume.claim_reserve(io, written).await?;
     let mut rng = fastrand::Rng::with_seed(seed);
     let (mut shards, mut roots) = (Vec::new(), Vec::new());
-    for (number, (index, segments)) in indexes.into_iter().zip(holdings).enumerate() {
+    for (number, ((index, notes), segments)) in
+        indexes.into_iter().zip(notes).zip(holdings).enumerate()
+    {
         let (journal, garbage) = (Journal::new(&volume, rng.u64(..))?, Garbage::default());
         let (volume, has_proofs) = (volume.clone(), false);
-        let mut shard = Shard { volume, number, index, journal, segments, garbage, has_proofs };
+        let mut shard =
+            Shard { volume, number, index, notes, journal, segments, garbage, has_proofs };
         roots.push(write_checkpoint(io, &mut shard).await?);
         shards.push(shard);
     }
@@ -87,11 +92,19 @@ fn retired(share: impl FnOnce() -> Arc<()>) -> Segment {
     Segment { live: 0, retired: true, share: share() }
 }
 
-/// Gives the replicas of each new shard, and the segments of the old journals.
-async fn read_journals(io: &Io, roots: &mut [Root], shards: u16) -> Result<(Vec<Index>, Vec<u64>)> {
+struct Replayed {
+    /// Of each new shard.
+    indexes: Vec<Index>,
+    notes: Vec<Notes>,
+    /// The segments of the old journals.
+    chains: Vec<u64>,
+}
+
+async fn read_journals(io: &Io, roots: &mut [Root], shards: u16) -> Result<Replayed> {
     let mut indexes: Vec<Index> = (0..shards).map(|_| Index::default()).collect();
-    let mut chains = Vec::new();
+    let (mut chains, mut old_notes) = (Vec::new(), Vec::new());
     for root in roots {
+        let mut notes = Notes::default();
         let apply = |record| match record {
             Record::Put(mut stored) => {
                 if stored.replica.state == ReplicaState::Writing {
@@ -99,12 +112,17 @@ async fn read_journals(io: &Io, roots: &mut [Root], shards: u16) -> Result<(Vec<
                 }
                 indexes[usize::from(stored.replica.block.shard(shards))].put(stored);
             }
-            Record::Delete(block) => drop(indexes[usize::from(block.shard(shards))].remove(block)),
+            Record::Delete(block) => {
+                indexes[usize::from(block.shard(shards))].remove(block);
+                notes.add(Note::Damage(block, false));
+            }
+            Record::Note(note) => notes.add(note),
             Record::Proof(_) => {}
         };
         chains.extend(replay(io, root, apply).await?);
+        old_notes.push(notes);
     }
-    Ok((indexes, chains))
+    Ok(Replayed { indexes, notes: Notes::deal(&old_notes, shards), chains })
 }
 
 /// The gaps between `used` and up to `capacity`, and the end of both.
@@ -121,7 +139,7 @@ fn complement(mut used: Vec<Range<u64>>, capacity: u64) -> Result<(Ranges, u64)>
 }
 
 async fn write_checkpoint(io: &Io, shard: &mut Shard) -> Result<Root> {
-    let root = shard.journal.restart(&shard.volume)?;
+    let root = shard.restart()?;
     for start in (0..=shard.index.end()).step_by(16 * SLICE) {
         shard.relog(start..shard.index.end().min(start + 16 * SLICE))?;
         let frames = shard.journal.take_frames();

@@ -11,7 +11,8 @@ use crate::index::Index;
 use crate::journal::Journal;
 use crate::layout::{Proof, Record, Spans, Stored};
 use crate::ranges::segment_span;
-use crate::{SEGMENT, Volume};
+use crate::superblock::Root;
+use crate::{Note, Notes, SEGMENT, Volume};
 
 /// A segment that is in the journal's chain, or still holds tails.
 #[derive(Default)]
@@ -52,6 +53,7 @@ pub struct Shard {
     pub(crate) volume: Arc<Volume>,
     pub(crate) number: usize,
     pub(crate) index: Index,
+    pub(crate) notes: Notes,
     pub(crate) journal: Journal,
     pub(crate) segments: HashMap<u64, Segment>,
     pub(crate) garbage: Garbage,
@@ -62,6 +64,10 @@ pub struct Shard {
 /// The segment of a piece of a tail, and what the piece adds to its `live`.
 pub(crate) fn weigh(piece: &Range<u64>) -> (u64, u64) {
     (piece.start / SEGMENT, piece.end - piece.start + Record::put_bytes(1) as u64)
+}
+
+pub(crate) fn checkpoint_bytes(index: &Index, notes: &Notes) -> u64 {
+    index.record_bytes() + (notes.count() * Record::NOTE_BYTES) as u64
 }
 
 impl Shard {
@@ -99,10 +105,30 @@ impl Shard {
     pub(crate) fn delete(&mut self, block: BlockId) -> Result<()> {
         let frame = self.journal.frame(&self.volume, Record::DELETE_BYTES)?;
         Record::encode_delete(block, &mut frame.records);
+        self.forget(block);
+        Ok(())
+    }
+
+    /// Removes a replica from memory alone.
+    pub(crate) fn forget(&mut self, block: BlockId) {
+        self.notes.add(Note::Damage(block, false));
         if let Some(old) = self.index.remove(block) {
             self.discard(&old.body, &old.tail);
         }
+    }
+
+    pub(crate) fn log_note(&mut self, note: Note) -> Result<()> {
+        let frame = self.journal.frame(&self.volume, Record::NOTE_BYTES)?;
+        Record::encode_note(note, &mut frame.records);
         Ok(())
+    }
+
+    /// Starts a checkpoint, with the notes. Gives the root of a replay from there.
+    pub(crate) fn restart(&mut self) -> Result<Root> {
+        let root = self.journal.restart(&self.volume)?;
+        let notes: Vec<Note> = self.notes.list().collect();
+        notes.into_iter().try_for_each(|note| self.log_note(note))?;
+        Ok(root)
     }
 
     /// Logs the replicas in some slots of the index again, as a part of a checkpoint.

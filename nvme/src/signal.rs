@@ -42,3 +42,16 @@ impl Signal {
         self.get(|| holds().then_some(())).await;
     }
 }
+
+/// Gives the other tasks of this thread a turn.
+pub async fn let_others_run() {
+    let mut yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}

@@ -1,6 +1,6 @@
 //! One shard's store on one device: reads, changes, and the group commit that they share.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -11,7 +11,10 @@ use ringfs_core::{BlockId, CellFormat, Replica, Result, ensure, error};
 use crate::device::Io;
 use crate::frame::Frame;
 use crate::layout::{Spans, Stored};
-use crate::{Buffer, Device, Operation, Pool, Shard, Signal, Usage, Volume};
+use crate::{Buffer, Device, Note, Notes, Operation, Pool, Shard, Signal, Usage, Volume};
+
+/// A device has failed if one round of its journal outlasts this many calls of `watch`.
+const HANG_TICKS: u32 = 60;
 
 /// How far the journal has got, and how far someone needs it to get.
 #[derive(Default)]
@@ -24,6 +27,8 @@ pub(crate) struct Progress {
     /// Counts of rounds. One that starts after `sync_wanted` is set ends with a sync.
     rounds_started: Cell<u64>,
     rounds_ended: Cell<u64>,
+    /// The calls of `watch` during this round.
+    round_age: Cell<u32>,
     sync_wanted: Cell<bool>,
     write_wanted: Cell<bool>,
     work: Signal,
@@ -74,6 +79,24 @@ impl Store {
         self.shard.borrow().index.len()
     }
 
+    /// The sum of their lengths.
+    pub fn data_bytes(&self) -> u64 {
+        self.shard.borrow().index.data_bytes()
+    }
+
+    /// It must be dropped before the store is changed.
+    pub fn notes(&self) -> Ref<'_, Notes> {
+        Ref::map(self.shard.borrow(), |shard| &shard.notes)
+    }
+
+    /// It works on a full device. After an error, the note is only in memory.
+    pub fn note(&self, note: Note) -> Result<()> {
+        let mut shard = self.shard.borrow_mut();
+        shard.notes.add(note);
+        self.volume.health()?;
+        shard.log_note(note)
+    }
+
     /// The replica as it was last committed. Later changes do not affect the view.
     pub fn view(&self, block: BlockId) -> Option<View<'_>> {
         self.shard.borrow().index.get(block).map(|stored| self.pin(stored))
@@ -101,10 +124,15 @@ impl Store {
         shard.put(Stored { replica, ..stored }, &[], u64::MAX, &[])
     }
 
-    /// Removes a replica that has no [`Writer`](crate::Writer). It works on a full device.
+    /// Removes a replica that has no [`Writer`](crate::Writer). It works on a full device. A failed
+    /// one only forgets the replica, until it is opened again.
     pub fn delete(&self, block: BlockId) -> Result<()> {
-        self.volume.health()?;
-        self.shard.borrow_mut().delete(block)
+        let mut shard = self.shard.borrow_mut();
+        if self.volume.health().is_ok() {
+            return shard.delete(block);
+        }
+        shard.forget(block);
+        Ok(())
     }
 
     /// Waits until all changes so far are written.
@@ -148,6 +176,19 @@ impl Store {
                 self.volume.fail(cause);
             }
             progress.rounds_ended.update(|count| count + 1);
+            progress.round_age.set(0);
+            progress.advanced.raise();
+        }
+    }
+
+    /// Ends the waits for a device that hangs. Call it about every second.
+    pub fn watch(&self) {
+        let progress = &self.progress;
+        if progress.rounds_started > progress.rounds_ended {
+            progress.round_age.update(|age| age.saturating_add(1));
+            if progress.round_age.get() > HANG_TICKS {
+                self.volume.fail("a write has not finished in a minute");
+            }
             progress.advanced.raise();
         }
     }
@@ -196,6 +237,16 @@ impl View<'_> {
 
     pub fn format(&self) -> CellFormat {
         self.stored.format
+    }
+
+    pub fn store(&self) -> &Store {
+        self.store
+    }
+
+    /// Whether the replica is still the same, in the same place.
+    pub fn is_current(&self) -> bool {
+        self.store.shard.borrow().index.get(self.stored.replica.block).as_ref()
+            == Some(&self.stored)
     }
 
     /// The cells of `data`, which starts on a cell, and ends on one or with the replica. They are

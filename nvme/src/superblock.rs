@@ -12,7 +12,7 @@ use crate::device::Io;
 use crate::{Operation, SEGMENT};
 
 const MAGIC: &[u8; 12] = b"ringfs store";
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 /// Both copies get the same bytes, one after the other, so either may be torn or may rot.
 const COPIES: [u64; 2] = [0, SEGMENT / 2];
 const FIXED_BYTES: usize = 36;
@@ -126,7 +126,7 @@ mod tests {
         let superblock = Superblock { owner: NodeId(1), generation: 2, roots };
         let words = (1..=6u64).flat_map(u64::to_le_bytes);
         let golden: Vec<u8> =
-            b"ringfs store\x3b\x86\xd0\xaf\x01\0\x01\0".iter().copied().chain(words).collect();
+            b"ringfs store\x34\xed\x8f\x46\x02\0\x01\0".iter().copied().chain(words).collect();
         assert_eq!(superblock.encode(), golden);
         assert_eq!(Superblock::decode(&golden), Ok(Some(superblock)));
     }

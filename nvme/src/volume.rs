@@ -82,6 +82,11 @@ impl Volume {
         &self.name
     }
 
+    /// An equal share of the capacity for each shard.
+    pub fn shard_capacity(&self) -> u64 {
+        self.capacity / self.checkpoints.len() as u64
+    }
+
     /// Fails once a write or a sync has: what the device holds is unknown from then on.
     pub fn health(&self) -> Result<()> {
         self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))

@@ -21,8 +21,9 @@ const MOST_PROVEN: u64 = 8 << 20;
 /// Taken ahead of need.
 const MOST_AHEAD: u64 = 272 << 20;
 
-/// What it adds shows in the store only after [`commit`](Self::commit). A block has at most one,
-/// which must end with [`close`](Self::close). After an error, only that is left.
+/// What it adds shows in the store only after [`commit`](Self::commit). It must end with
+/// [`close`](Self::close), and after an error only that is left. While a block has one that has
+/// committed or reopened it, no other may commit.
 pub struct Writer {
     store: Rc<Store>,
     block: BlockId,

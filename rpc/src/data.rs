@@ -1,5 +1,7 @@
 //! Calls to a DataNode. Bulk bytes are cells, as `ringfs_core::cells` defines them.
 
+use std::ops::Range;
+
 use ringfs_core::{BlockId, CellFormat, NodeId, Replica, Stamp};
 
 use crate::{calls, messages};
@@ -33,6 +35,10 @@ messages! {
         /// `min_len` bytes: exactly as many, if the packet's stamp is `min_stamp` itself. The
         /// packet has no data. The change is synced before the reply.
         Resume { min_stamp: Stamp, min_len: u64 },
+        /// Is a part of another node's replica, sent in order. The packet that reaches `len`
+        /// syncs or finalizes it. Only then does it show, in place of any replica with
+        /// an earlier stamp, or with the same stamp and no more bytes.
+        Copy { len: u64 },
     }
 
     /// What the reply to a packet promises, of all bytes so far and on the whole chain.
@@ -99,7 +105,7 @@ messages! {
 
     /// The first step of recovering a block: raises the replica to `stamp`, durably, so that its
     /// writer can add nothing. The reply is `None` if the node has no replica with `min_stamp` or
-    /// later. Repeating it is harmless.
+    /// later, and then it never starts one under `stamp` or an earlier one. Repeating it is harmless.
     #[derive(Copy)]
     pub struct Fence {
         pub block: BlockId,
@@ -107,13 +113,20 @@ messages! {
         pub stamp: Stamp,
     }
 
-    /// The second step: cuts a replica that was fenced with `fence` to `len`, and finalizes it
-    /// under the later `stamp`. Repeating it is harmless.
+    /// The second step: cuts a replica whose stamp is `fence` to `len`, and finalizes it under
+    /// `stamp`. That is a later one, except after a restore. Repeating it is harmless.
     #[derive(Copy)]
     pub struct Seal {
         pub block: BlockId,
         pub fence: Stamp,
         pub stamp: Stamp,
         pub len: u64,
+    }
+}
+
+impl Cells {
+    /// Where their data lies in the block.
+    pub fn data(self) -> Range<u64> {
+        self.offset..self.offset + u64::from(self.len)
     }
 }

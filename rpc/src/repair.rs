@@ -1,9 +1,12 @@
 //! Calls with which the leader makes, checks and removes replicas of closed blocks.
 //!
 //! Any of them may be lost, repeated, or arrive late. A DataNode refuses one with `NotLeader` if it
-//! has seen a later leader, and records the leader durably before it answers. It also refuses a
-//! [`Discard`] if it has taken a [`Fetch`] or a [`Vouch`] for that block with a later [`Authority`].
-//! So a replica that was fetched or vouched for outlives every earlier order.
+//! has seen a later leader, and records the leader durably before it answers. It refuses a
+//! [`Discard`] with `Busy` if it has taken a [`Fetch`] or a [`Vouch`] for that block with a later
+//! [`Authority`], or one for any block before a restart or very many orders ago. So a replica that
+//! was fetched or vouched for outlives every earlier order.
+//!
+//! A [`Fetch`] or a [`Vouch`] gives way to clients, and so may take minutes.
 
 use ringfs_core::{BlockId, LeaderId, Stamp};
 
@@ -48,7 +51,7 @@ messages! {
     }
 
     /// A read for a [`Fetch`], which gives way to clients. The replica must be finalized, with
-    /// exactly this stamp.
+    /// exactly this stamp. The reply may end early, after at least one cell.
     #[derive(Copy)]
     pub struct Lend {
         pub read: Read,
@@ -65,6 +68,7 @@ messages! {
     pub enum Finding {
         /// It is finalized and synced with this stamp and length, on a working device.
         Intact,
+        /// It fails its checksums, is incomplete, or lies on a failed device.
         Damaged,
         /// The node has no replica, or one of an earlier stamp.
         Absent,

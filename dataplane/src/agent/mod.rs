@@ -1,7 +1,8 @@
 //! The DataNode's one thread that is not a shard. It greets callers, and reports to NameNodes.
 
 mod hadoop;
-mod reporter;
+mod line;
+mod namenodes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +14,9 @@ use ringfs_hadoop::{ipc, transfer};
 use ringfs_rpc::{Hello, Inbox};
 use ringfs_server::net::{self, Slot};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
 
-use crate::identity::Identity;
+use self::namenodes::NameNodes;
+use crate::node::Node;
 use crate::shard::Handle;
 
 /// Every acknowledged promise holds without this wait. It only saves unflushed bytes.
@@ -25,7 +26,7 @@ pub struct Agent {
     pub config: DataNodeConfig,
     /// What others dial.
     pub address: String,
-    pub identity: Arc<Identity>,
+    pub node: Arc<Node>,
     pub shards: Vec<Handle>,
 }
 
@@ -35,18 +36,13 @@ impl Agent {
         listener: TcpListener,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
-        let mut reporters = JoinSet::new();
-        for number in 0..self.config.namenodes.len() {
-            reporters.spawn(reporter::run(self.clone(), number));
-        }
         tokio::select! {
             () = stop => {}
             never = net::accept(listener, |socket, _, slot| self.clone().greet(socket, slot)) => {
                 match never {}
             }
-            Some(Err(cause)) = reporters.join_next() => return Err(error!(Io, "{cause}")),
+            never = NameNodes::run(&self) => match never {},
         }
-        drop(reporters);
         let settle = async |shard: &Handle| {
             shard.spawn(async |shard| shard.announce_restart()).await?;
             shard.ask(async |replicas| replicas.settle().await).await
@@ -72,7 +68,7 @@ impl Agent {
     }
 
     fn cluster(&self) -> Result<ClusterId> {
-        let cluster = self.identity.cluster();
+        let cluster = self.node.identity.cluster();
         cluster.ok_or_else(|| error!(Unavailable, "this DataNode has not joined a cluster yet"))
     }
 
@@ -88,8 +84,9 @@ impl Agent {
         slot: Slot,
     ) -> Result<()> {
         let (id, hello) = net::read_hello(&mut socket, &mut inbox).await?;
-        let outcome = (self.cluster())
-            .and_then(|it| hello.admit(it, Some(self.identity.node()), self.shards.len() as u16));
+        let outcome = (self.cluster()).and_then(|it| {
+            hello.admit(it, Some(self.node.identity.node()), self.shards.len() as u16)
+        });
         net::write_first(&mut socket, |outbox| {
             outbox.reply::<Hello>(id, outcome.clone());
             Ok(())

@@ -2,17 +2,30 @@
 
 use std::collections::BTreeSet;
 
-use ringfs_core::{BlockId, Replica, Result, error};
+use ringfs_core::{BlockId, Replica, ReplicaState, Result, error};
 use ringfs_rpc::node::DeviceUsage;
 
 use super::Replicas;
+use super::damage::is_damaged;
 
 /// A NameNode that falls further behind than this gets a full report instead.
 const MOST_CHANGES: usize = 1 << 19;
 
-/// The changed blocks, for each NameNode that listens.
 #[derive(Default)]
-pub(super) struct Changes(Vec<Option<BTreeSet<BlockId>>>);
+pub(super) struct Changes {
+    /// The changed blocks, for each NameNode that listens.
+    listeners: Vec<Option<BTreeSet<BlockId>>>,
+    failed_stores: usize,
+}
+
+/// A batch of facts for a NameNode.
+#[derive(Debug, Default)]
+pub struct News {
+    pub replicas: Vec<Replica>,
+    /// Those of `replicas` that are damaged.
+    pub damaged: Vec<Replica>,
+    pub removed: Vec<BlockId>,
+}
 
 /// A position in a full report.
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,8 +36,26 @@ pub struct Cursor {
 
 impl Replicas {
     pub(super) fn changed(&self, block: BlockId) {
-        for listener in &mut self.changes.borrow_mut().0 {
+        for listener in &mut self.changes.borrow_mut().listeners {
             listener.take_if(|blocks| blocks.insert(block) && blocks.len() > MOST_CHANGES);
+        }
+    }
+
+    /// Also has the change reported at once.
+    pub(super) fn announce(&self, block: BlockId) {
+        self.changed(block);
+        self.host.hurry();
+    }
+
+    /// Notices devices that hang or have failed. Call it about every second.
+    pub fn watch(&self) {
+        self.stores.iter().for_each(|store| store.watch());
+        let failed = self.stores.len() - self.working_stores().count();
+        let changes = &mut *self.changes.borrow_mut();
+        if std::mem::replace(&mut changes.failed_stores, failed) < failed {
+            // All replicas of a device have changed, which takes a full report.
+            changes.listeners.fill(None);
+            self.host.hurry();
         }
     }
 
@@ -46,41 +77,38 @@ impl Replicas {
 
     /// Starts or stops collecting changes for NameNode number `listener`.
     pub fn listen(&self, listener: usize, on: bool) {
-        let listeners = &mut self.changes.borrow_mut().0;
+        let listeners = &mut self.changes.borrow_mut().listeners;
         listeners.resize(listeners.len().max(listener + 1), None);
         listeners[listener] = on.then(BTreeSet::new);
     }
 
     /// Up to `most` of the changed replicas and the removed ones.
-    pub async fn take_changes(
-        &self,
-        listener: usize,
-        most: usize,
-    ) -> Result<(Vec<Replica>, Vec<BlockId>)> {
-        let (mut replicas, mut removed) = (Vec::new(), Vec::new());
+    pub async fn take_changes(&self, listener: usize, most: usize) -> Result<News> {
+        let (mut found, mut news) = (Vec::new(), News::default());
         {
-            let listeners = &mut self.changes.borrow_mut().0;
+            let listeners = &mut self.changes.borrow_mut().listeners;
             let blocks = listeners.get_mut(listener).and_then(Option::as_mut);
-            let blocks = blocks.ok_or_else(|| error!(Unavailable, "it fell too far behind"))?;
+            let blocks = blocks.ok_or_else(|| error!(Unavailable, "it needs a full report"))?;
             for block in std::iter::from_fn(|| blocks.pop_first()).take(most) {
                 match self.find(block) {
-                    Some((store, view)) => replicas.push((store, view.replica())),
-                    None => removed.push(block),
+                    Some((store, view)) => found.push((store, view.replica())),
+                    None => news.removed.push(block),
                 }
             }
         }
-        if !replicas.is_empty() || !removed.is_empty() {
-            for store in &self.stores {
-                let _ = store.sync().await;
-            }
+        if !found.is_empty() || !news.removed.is_empty() {
+            self.sync_all().await;
         }
         // What a failed device was last told may not be on it.
-        let durable = replicas.into_iter().filter(|(store, _)| store.volume().health().is_ok());
-        Ok((durable.map(|(_, replica)| replica).collect(), removed))
+        for (store, replica) in found.into_iter().filter(|(it, _)| it.volume().health().is_ok()) {
+            news.replicas.push(replica);
+            news.damaged.extend(is_damaged(store, replica.block).then_some(replica));
+        }
+        Ok(news)
     }
 
     /// Up to `most` replicas of a full report, and where it goes on.
-    pub async fn list(&self, cursor: Cursor, most: usize) -> (Vec<Replica>, Option<Cursor>) {
+    pub async fn list(&self, cursor: Cursor, most: usize) -> (News, Option<Cursor>) {
         let store = &self.stores[cursor.store];
         let (mut replicas, slot) = store.scan(cursor.slot, most);
         if self.stores.len() > 1 {
@@ -90,10 +118,12 @@ impl Replicas {
         }
         if store.sync().await.is_err() {
             // Closed replicas can still be read, and may be the only ones.
-            replicas.retain(|replica| replica.state == ringfs_core::ReplicaState::Finalized);
+            replicas.retain(|replica| replica.state == ReplicaState::Finalized);
         }
+        let damaged = replicas.iter().copied().filter(|it| is_damaged(store, it.block)).collect();
         let next_store = Cursor { store: cursor.store + 1, slot: 0 };
         let next = slot.map_or(next_store, |slot| Cursor { slot, ..cursor });
-        (replicas, (next.store < self.stores.len()).then_some(next))
+        let news = News { replicas, damaged, removed: Vec::new() };
+        (news, (next.store < self.stores.len()).then_some(next))
     }
 }

@@ -7,13 +7,13 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use ringfs_core::{BlockId, Replica, ReplicaState, Result, Stamp};
-use ringfs_nvme::{Store, Writer};
+use ringfs_nvme::{Store, View, Writer};
 use tokio::sync::Mutex;
 
 use super::Replicas;
 
 /// A writer that gets no packet for this many ticks is parked.
-const IDLE_TICKS: u64 = 20;
+pub(super) const IDLE_TICKS: u64 = 20;
 
 /// The mutex is fair, so packets keep their order.
 pub(super) type Slot = Rc<Mutex<Option<Open>>>;
@@ -50,6 +50,16 @@ impl Replicas {
         Some(Replica { block, stamp, len, state: ReplicaState::Writing })
     }
 
+    /// A writer that goes on from the first `len` bytes of `view`.
+    pub(super) async fn reopen(
+        &self,
+        store: &Rc<Store>,
+        view: &View<'_>,
+        len: u64,
+    ) -> Result<Writer> {
+        Writer::reopen(store, view, len).await.inspect_err(|cause| self.suspect(view, cause))
+    }
+
     /// Drops the writer, even if its bytes cannot be committed.
     pub(super) async fn park(&self, block: BlockId, open: &mut Option<Open>) -> Result<()> {
         self.finish(block, open, ReplicaState::Writing).await
@@ -76,13 +86,18 @@ impl Replicas {
     /// Call it about every second.
     pub async fn tick(&self) {
         self.ticks.update(|ticks| ticks + 1);
-        self.rotation.borrow_mut().weigh(&self.stores);
-        self.park_where(|open| self.ticks.get() - open.used_at > IDLE_TICKS).await;
+        self.weigh_devices();
+        let is_idle = |open: &Open| self.ticks.get() - open.used_at > IDLE_TICKS;
+        // A block that is locked is in use, perhaps by a wait for a device that hangs.
+        let is_free_and_idle =
+            |slot: &Slot| slot.try_lock().is_ok_and(|it| it.as_ref().is_some_and(is_idle));
+        self.park_where(is_free_and_idle, is_idle).await;
+        self.drop_idle_copies().await;
     }
 
     /// Makes all that was received durable, before the process ends.
     pub async fn settle(&self) {
-        self.park_where(|_| true).await;
+        self.park_where(|_| true, |_| true).await;
         for store in &self.stores {
             if let Err(cause) = store.settle().await {
                 tracing::warn!("{cause}");
@@ -90,8 +105,9 @@ impl Replicas {
         }
     }
 
-    async fn park_where(&self, is_due: impl Fn(&Open) -> bool) {
-        let mut blocks: Vec<BlockId> = self.slots.borrow().keys().copied().collect();
+    async fn park_where(&self, seems_due: impl Fn(&Slot) -> bool, is_due: impl Fn(&Open) -> bool) {
+        let due = |(block, slot): (&BlockId, &Slot)| seems_due(slot).then_some(*block);
+        let mut blocks: Vec<BlockId> = self.slots.borrow().iter().filter_map(due).collect();
         // The order of a hash map would keep a simulation from repeating.
         blocks.sort_unstable();
         for block in blocks {

@@ -4,6 +4,7 @@ use ringfs_core::ReplicaState::{Finalized, Writing};
 use ringfs_core::limits::{MAX_BLOCK_BYTES, MAX_PACKET_BYTES, MAX_REPLICATION};
 use ringfs_core::{BlockId, Replica, Result, Stamp, ensure, error};
 use ringfs_rpc::data::{Commit, Fence, Seal, Stage, Write};
+use ringfs_rpc::repair::{ClosedBlock, Finding};
 
 /// What a packet does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +82,44 @@ pub fn write(held: Option<Replica>, call: &Write) -> Result<Effect> {
     Ok(Effect::Extend)
 }
 
+/// Whether a copy of `len` bytes is to take the place of the replica. If not, that has them all.
+pub fn copy(held: Option<Replica>, call: &Write, len: u64) -> Result<bool> {
+    let end = call.offset + u64::from(call.len);
+    let is_last = call.commit >= Commit::Sync;
+    ensure!(
+        is_last == (end >= len),
+        InvalidArgument,
+        "a copy is synced by its last packet, and by no other"
+    );
+    let Some(replica) = held else { return Ok(true) };
+    check_stamp(replica, replica.stamp <= call.stamp, call.stamp)?;
+    Ok((replica.stamp, replica.len) <= (call.stamp, len))
+}
+
+/// The replica that a closed block should have.
+pub fn closed(block: ClosedBlock) -> Replica {
+    Replica { block: block.id, stamp: block.stamp, len: block.len, state: Finalized }
+}
+
+/// What can be said of a replica without reading it.
+pub fn vouch(held: Option<Replica>, block: ClosedBlock) -> Finding {
+    match held.filter(|replica| replica.stamp >= block.stamp) {
+        None => Finding::Absent,
+        Some(replica) if replica == closed(block) => Finding::Intact,
+        Some(it) if it.stamp > block.stamp || it.len > block.len || it.state == Writing => {
+            Finding::Changed
+        }
+        Some(_) => Finding::Damaged,
+    }
+}
+
+/// Whether an order about `block` may replace or delete the replica.
+pub fn replace(held: Option<Replica>, block: ClosedBlock) -> Result<()> {
+    let is_current = vouch(held, block) != Finding::Changed;
+    ensure!(is_current, Busy, "block {} has been reopened or extended here", block.id);
+    Ok(())
+}
+
 /// Gives the replica as the fence leaves it, or `None` if it takes no part in the recovery.
 pub fn fence(held: Option<Replica>, call: &Fence) -> Result<Option<Replica>> {
     let Some(replica) = held.filter(|it| it.stamp >= call.min_stamp) else { return Ok(None) };
@@ -93,7 +132,7 @@ pub fn seal(held: Option<Replica>, call: &Seal) -> Result<Replica> {
     let replica = held.ok_or_else(|| missing(call.block))?;
     let sealed = Replica { block: call.block, stamp: call.stamp, len: call.len, state: Finalized };
     if replica != sealed {
-        check_stamp(replica, replica.stamp == call.fence && call.fence < call.stamp, call.fence)?;
+        check_stamp(replica, replica.stamp == call.fence, call.fence)?;
         check_len(replica, call.len)?;
     }
     Ok(sealed)

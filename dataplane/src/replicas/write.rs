@@ -24,10 +24,18 @@ impl Replicas {
     ) -> Result<()> {
         rules::check_packet(call)?;
         call.format.verify(call.block, call.offset, call.len.into(), &cells)?;
+        if let Stage::Copy { len } = call.stage {
+            // Boxed, to keep the rare path out of every packet's future.
+            let received = Box::pin(self.lock(call.block, async |open| -> Result<_> {
+                self.receive_copy((call, len), &mut cells, open).await?;
+                Ok(forward(&cells).await)
+            }));
+            return received.await?.await;
+        }
         let accepted = self.lock(call.block, async |open| {
             let effect = rules::write(self.held(call.block, open), call)?;
             if effect == Effect::Create {
-                self.fences.borrow().check(call.block, call.stamp)?;
+                self.check_fences(call.block, call.stamp)?;
             }
             let taken = async {
                 let (store, visible) = self.accept(call, effect, open, &mut cells).await?;
@@ -67,12 +75,12 @@ impl Replicas {
             Some(open) => open,
             None => {
                 let (store, writer) = if effect == Effect::Create {
-                    let store = &self.stores[self.rotation.borrow_mut().next()];
                     let expected = match call.stage {
                         _ if call.commit == Commit::Finalize => call.len.into(),
                         Stage::Create { expected_len } => expected_len,
                         _ => 0,
                     };
+                    let store = self.place(expected)?;
                     (store, Writer::create(store, block, format, expected))
                 } else {
                     let (store, view) = self.find(block).expect("the rules have just seen it");
@@ -80,7 +88,7 @@ impl Replicas {
                         return Ok((store.clone(), Rc::default()));
                     }
                     check_format(call, view.format())?;
-                    (store, Writer::reopen(store, &view, view.replica().len).await?)
+                    (store, self.reopen(store, &view, view.replica().len).await?)
                 };
                 let (store, visible) = (store.clone(), Rc::new(Cell::new(writer.end())));
                 open.insert(Open { writer, store, stamp: call.stamp, visible, used_at: 0 })
@@ -126,37 +134,4 @@ fn check_format(call: &Write, stored: ringfs_core::CellFormat) -> Result<()> {
     let block = call.block;
     ensure!(call.format == stored, InvalidArgument, "block {block} has checksums {stored:?}");
     Ok(())
-}
-
-/// Deals new replicas to the devices, in proportion to their free space.
-pub(super) struct Rotation {
-    /// The weight and the credit of each.
-    devices: Vec<(i64, i64)>,
-}
-
-impl Rotation {
-    pub fn new(stores: &[Rc<Store>]) -> Self {
-        let mut rotation = Self { devices: vec![(0, 0); stores.len()] };
-        rotation.weigh(stores);
-        rotation
-    }
-
-    pub fn weigh(&mut self, stores: &[Rc<Store>]) {
-        for ((weight, credit), store) in self.devices.iter_mut().zip(stores) {
-            *weight = store.volume().health().map_or(0, |()| (store.usage().free >> 20) as i64);
-            if *weight == 0 {
-                *credit = 0;
-            }
-        }
-    }
-
-    fn next(&mut self) -> usize {
-        let total: i64 = self.devices.iter().map(|(weight, _)| weight).sum();
-        self.devices.iter_mut().for_each(|(weight, credit)| *credit += *weight);
-        let richest = (self.devices.iter_mut().enumerate())
-            .max_by_key(|(_, (weight, credit))| (*weight > 0, *credit));
-        let (index, (_, credit)) = richest.expect("a node has a device");
-        *credit -= total;
-        index
-    }
 }

@@ -5,10 +5,11 @@ mod links;
 mod serve;
 mod wire;
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringfs_core::limits::KIB;
 use ringfs_core::{ErrorKind, NodeId, Result, error};
@@ -20,21 +21,26 @@ pub use self::hadoop::Connection as HadoopConnection;
 use self::links::Links;
 use self::serve::Admission;
 use self::wire::Wires;
-use crate::identity::Identity;
-use crate::replicas::Replicas;
+use crate::node::{Node, ShardHost};
+use crate::replicas::{Replicas, SCRUB_SLICES};
 use crate::runtime;
 
 const TICK: Duration = Duration::from_secs(1);
 /// What an open replica may hold outside the pool.
 const WRITER_BYTES: usize = 128 * KIB;
 const MAILBOX: usize = 1024;
+/// The scrubber is planned to finish this early, so that delays do not make it late.
+const SCRUB_MARGIN: f64 = 0.1;
+/// Its pauses, in seconds. The least lets the shard serve others.
+const SCRUB_PAUSES: (f64, f64) = (100e-6, 1e7);
 
 pub struct Setup {
     pub number: u16,
     pub count: u16,
     pub cpu: Option<usize>,
     pub memory: usize,
-    pub identity: Arc<Identity>,
+    pub scrub_period: Duration,
+    pub node: Arc<Node>,
     pub stores: Vec<(Disk, ringfs_nvme::Shard)>,
     /// All shards, once they have started.
     pub peers: Arc<OnceLock<Vec<Handle>>>,
@@ -44,7 +50,8 @@ pub struct Setup {
 
 pub struct Shard {
     pub replicas: Replicas,
-    node: NodeId,
+    id: NodeId,
+    node: Arc<Node>,
     number: u16,
     count: u16,
     pool: Rc<Pool>,
@@ -119,14 +126,16 @@ impl Shard {
             let store = store.clone();
             runtime::spawn(async move { store.run().await });
         }
+        let host = Rc::new(ShardHost { node: setup.node.clone(), shard: setup.number });
         let shard = Rc::new(Self {
-            replicas: Replicas::new(stores, setup.memory / WRITER_BYTES),
-            node: setup.identity.node(),
+            replicas: Replicas::new(stores, setup.memory / WRITER_BYTES, host),
+            id: setup.node.identity.node(),
+            node: setup.node.clone(),
             number: setup.number,
             count: setup.count,
-            pool,
+            pool: pool.clone(),
             admission: Admission::default(),
-            links: Links::new(setup.identity, setup.agent),
+            links: Links::new(setup.node, setup.agent, pool),
             wires: Wires::default(),
             peers: setup.peers,
             hadoop: hadoop::Shared::default(),
@@ -136,15 +145,22 @@ impl Shard {
         runtime::spawn(every_tick(shard.clone(), async |shard| shard.replicas.tick().await));
         runtime::spawn(every_tick(shard.clone(), async |shard| {
             shard.wires.tick();
+            shard.links.tick();
+            shard.replicas.watch();
             shard.pool.trim();
         }));
+        runtime::spawn(scrub(shard.clone(), setup.scrub_period));
         Ok(shard)
     }
 
     /// Stores a packet here and on the rest of its chain. An error names the node that failed.
     async fn write(&self, call: &Write, cells: Buffer) -> Result<()> {
         let forward = async |cells: &Buffer| self.links.forward(&self.wires, call, cells).await;
-        self.replicas.write(call, cells, forward).await.map_err(|error| error.blame(self.node))
+        self.replicas.write(call, cells, forward).await.map_err(|error| error.blame(self.id))
+    }
+
+    fn peers(&self) -> &[Handle] {
+        self.peers.get().expect("all shards start before the first connection")
     }
 }
 
@@ -152,6 +168,20 @@ async fn every_tick(shard: Rc<Shard>, work: impl AsyncFn(&Shard)) {
     loop {
         runtime::sleep(TICK).await;
         work(&shard).await;
+    }
+}
+
+async fn scrub(shard: Rc<Shard>, period: Duration) {
+    let steps = 1 << period.as_secs().clamp(1, SCRUB_SLICES).ilog2();
+    let step = period.as_secs_f64() * (1.0 - SCRUB_MARGIN) / steps as f64;
+    let (start, due) = (Instant::now(), Cell::new(0.0));
+    let pause = async |share: f64| {
+        due.update(|due| due + share * step);
+        let wait = due.get() - start.elapsed().as_secs_f64();
+        runtime::sleep(Duration::from_secs_f64(wait.clamp(SCRUB_PAUSES.0, SCRUB_PAUSES.1))).await;
+    };
+    loop {
+        shard.replicas.scrub(SCRUB_SLICES / steps, &pause).await;
     }
 }
 

@@ -6,9 +6,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringfs_core::limits::{KIB, MAX_PACKET_BYTES, MAX_REPLICATION, MIB};
-use ringfs_core::{BlockId, Result, codec, ensure, error};
+use ringfs_core::{BlockId, CellFormat, Result, codec, ensure, error};
 use ringfs_nvme::{Buffer, PAGE, Pool, Writer};
-use ringfs_rpc::data::{BlockCrc, Fence, Read, Seal, VisibleLength, Write};
+use ringfs_rpc::data::{BlockCrc, Cells, Fence, Read, Seal, VisibleLength, Write};
+use ringfs_rpc::repair::{BalanceDisks, Discard, Fetch, Lend, Vouch};
 use ringfs_rpc::{Call, Header, Inbox, Kind};
 
 use super::Shard;
@@ -22,16 +23,20 @@ const CONNECTION_BYTES: usize = 8 * MIB;
 const CALL_BYTES: usize = 8 * KIB;
 /// The ticks for which a caller may stall within a frame, or leave its replies unread.
 const PATIENCE: u32 = 60;
-const MOST_BULK: usize = Pool::MAX_BYTES - 2 * PAGE as usize;
+pub(super) const MOST_BULK: usize = Pool::MAX_BYTES - 2 * PAGE as usize;
 
-/// The calls under way: writes by the length of the rest of their chain, and then all others.
+/// The calls under way: writes by the length of the rest of their chain, then clients' other calls,
+/// then the two classes of background work.
 ///
 /// A class with none may always start one. A write waits only for writes with shorter chains, so
 /// nodes that forward to each other with full pools cannot deadlock.
 #[derive(Default)]
-pub struct Admission(RefCell<[usize; OTHERS + 1]>);
+pub struct Admission(RefCell<[usize; ORDERS + 1]>);
 
 pub(super) const OTHERS: usize = MAX_REPLICATION as usize;
+const LENDS: usize = OTHERS + 1;
+/// These need no room in the pool, since the replicas bound what they take.
+const ORDERS: usize = OTHERS + 2;
 
 /// A connection that makes calls, in any protocol.
 pub(super) struct Caller {
@@ -54,6 +59,11 @@ enum Request {
     BlockCrc(BlockCrc),
     Fence(Fence),
     Seal(Seal),
+    Fetch(Fetch),
+    Lend(Lend),
+    Vouch(Vouch),
+    Discard(Discard),
+    BalanceDisks(BalanceDisks),
 }
 
 impl Shard {
@@ -78,6 +88,11 @@ impl Request {
             BlockCrc::OPCODE => codec::decode(body).map(Self::BlockCrc),
             Fence::OPCODE => codec::decode(body).map(Self::Fence),
             Seal::OPCODE => codec::decode(body).map(Self::Seal),
+            Fetch::OPCODE => codec::decode(body).map(Self::Fetch),
+            Lend::OPCODE => codec::decode(body).map(Self::Lend),
+            Vouch::OPCODE => codec::decode(body).map(Self::Vouch),
+            Discard::OPCODE => codec::decode(body).map(Self::Discard),
+            BalanceDisks::OPCODE => codec::decode(body).map(Self::BalanceDisks),
             other => Err(error!(Protocol, "a DataNode has no call {other:#06x}")),
         }
     }
@@ -99,63 +114,79 @@ impl Caller {
             match Request::decode(&header, body)? {
                 Request::Write(call) => {
                     let turn = self.admit(call.downstream.len(), header.bulk_len).await?;
-                    let mut cells = self.buffer_for(&call, header.bulk_len);
+                    let mut cells =
+                        buffer_for(&self.shard.pool, call.format, call.offset, header.bulk_len);
                     self.wire.receive_bulk(inbox, cells.fill()).await?;
                     runtime::spawn(turn.write(id, call, cells));
                 }
                 Request::Read(call) => {
                     let turn = self.admit(OTHERS, call.len.min(MAX_PACKET_BYTES) as usize).await?;
-                    runtime::spawn(turn.read(id, call));
+                    runtime::spawn(turn.read(id, call.block, call, Replicas::read));
+                }
+                Request::Lend(call) => {
+                    let turn =
+                        self.enter(LENDS, call.read.len.min(MAX_PACKET_BYTES) as usize).await?;
+                    runtime::spawn(turn.read(id, call.read.block, call, Replicas::lend));
                 }
                 Request::VisibleLength(call) => {
-                    self.start(id, call.block, call, Replicas::visible_length).await?;
+                    self.admit(OTHERS, 0).await?.start(
+                        id,
+                        call.block,
+                        call,
+                        Replicas::visible_length,
+                    );
                 }
                 Request::BlockCrc(call) => {
-                    self.start(id, call.block, call, Replicas::block_crc).await?;
+                    self.admit(OTHERS, 0).await?.start(id, call.block, call, Replicas::block_crc);
                 }
-                Request::Fence(call) => self.start(id, call.block, call, Replicas::fence).await?,
-                Request::Seal(call) => self.start(id, call.block, call, Replicas::seal).await?,
+                Request::Fence(call) => {
+                    self.admit(OTHERS, 0).await?.start(id, call.block, call, Replicas::fence);
+                }
+                Request::Seal(call) => {
+                    self.admit(OTHERS, 0).await?.start(id, call.block, call, Replicas::seal);
+                }
+                Request::Vouch(call) => {
+                    self.enter(ORDERS, 0).await?.start(id, call.block.id, call, Replicas::vouch);
+                }
+                Request::Discard(call) => {
+                    self.enter(ORDERS, 0).await?.start(id, call.block.id, call, Replicas::discard);
+                }
+                Request::Fetch(call) => {
+                    runtime::spawn(self.enter(ORDERS, 0).await?.fetch(id, call))
+                }
+                Request::BalanceDisks(call) => {
+                    runtime::spawn(self.enter(ORDERS, 0).await?.balance_disks(id, call));
+                }
             }
         }
     }
 
-    /// Waits until this connection and the shard have room for a call.
+    /// Waits until this connection and the shard have room for a client's call.
     pub async fn admit(self: &Rc<Self>, class: usize, bytes: usize) -> Result<Turn> {
+        self.shard.node.saw_client();
+        self.enter(class.min(OTHERS), bytes).await
+    }
+
+    async fn enter(self: &Rc<Self>, class: usize, bytes: usize) -> Result<Turn> {
         let (wire, pool, counts) = (&self.wire, &self.shard.pool, &self.shard.admission.0);
-        let (class, bytes) = (class.min(OTHERS), bytes.max(CALL_BYTES));
+        let bytes = bytes.max(CALL_BYTES);
         let has_room = || self.under_way.get() + wire.backlog() < CONNECTION_BYTES;
         wire.drained.until(|| has_room() || wire.is_closed()).await;
         // A finished read holds its buffer until it is sent, so its class alone proves nothing.
         let is_first = || counts.borrow()[class] == 0 && (class < OTHERS || wire.backlog() == 0);
-        pool.relief.until(|| pool.has_room() || is_first()).await;
+        pool.relief.until(|| pool.has_room() || class == ORDERS || is_first()).await;
         ensure!(!wire.is_closed(), Unavailable, "the connection is closed");
         counts.borrow_mut()[class] += 1;
         self.under_way.update(|sum| sum + bytes);
         Ok(Turn { caller: self.clone(), class, bytes })
     }
+}
 
-    /// Places the cells so that they can go to the device as they lie.
-    fn buffer_for(&self, call: &Write, len: usize) -> Buffer {
-        let is_sane = call.format.check().is_ok() && call.offset <= u32::MAX.into();
-        let headroom = if is_sane { Writer::headroom(call.format, call.offset) } else { 0 };
-        self.shard.pool.take(headroom + len).slice(headroom..headroom + len)
-    }
-
-    /// Starts a call that has no bulk in either direction.
-    async fn start<C: Call + 'static>(
-        self: &Rc<Self>,
-        id: u32,
-        block: BlockId,
-        call: C,
-        serve: impl AsyncFnOnce(&Replicas, C) -> Result<C::Reply> + 'static,
-    ) -> Result<()> {
-        let turn = self.admit(OTHERS, 0).await?;
-        runtime::spawn(async move {
-            let outcome = async { serve(turn.replicas(block)?, call).await }.await;
-            turn.caller.wire.send(|outbox| outbox.reply::<C>(id, outcome));
-        });
-        Ok(())
-    }
+/// Room for `len` bytes of cells at `offset`, from where they can go to the device as they lie.
+pub(super) fn buffer_for(pool: &Rc<Pool>, format: CellFormat, offset: u64, len: usize) -> Buffer {
+    let is_sane = format.check().is_ok() && offset <= u32::MAX.into();
+    let headroom = if is_sane { Writer::headroom(format, offset) } else { 0 };
+    pool.take(headroom + len).slice(headroom..headroom + len)
 }
 
 impl Turn {
@@ -169,18 +200,59 @@ impl Turn {
         Ok(replicas)
     }
 
-    async fn read(self, id: u32, call: Read) {
-        let outcome = async { self.replicas(call.block)?.read(call).await }.await;
-        self.caller.wire.send(|outbox| match outcome {
-            Ok((reply, cells)) => outbox.reply_with_bulk::<Read>(id, &reply, Some(cells)),
-            Err(error) => outbox.fail(Read::OPCODE, id, &error),
+    /// Starts a call that has no bulk in either direction.
+    fn start<C: Call + 'static>(
+        self,
+        id: u32,
+        block: BlockId,
+        call: C,
+        serve: impl AsyncFnOnce(&Replicas, C) -> Result<C::Reply> + 'static,
+    ) {
+        runtime::spawn(async move {
+            let outcome = async { serve(self.replicas(block)?, call).await }.await;
+            self.caller.wire.send(|outbox| outbox.reply::<C>(id, outcome));
         });
+    }
+
+    async fn read<C: Call<Reply = Cells>>(
+        self,
+        id: u32,
+        block: BlockId,
+        call: C,
+        serve: impl AsyncFnOnce(&Replicas, C) -> Result<(Cells, Buffer)>,
+    ) {
+        let outcome = async { serve(self.replicas(block)?, call).await }.await;
+        self.caller.wire.send(|outbox| match outcome {
+            Ok((reply, cells)) => outbox.reply_with_bulk::<C>(id, &reply, Some(cells)),
+            Err(error) => outbox.fail(C::OPCODE, id, &error),
+        });
+    }
+
+    async fn fetch(self, id: u32, call: Fetch) {
+        let Shard { links, wires, .. } = self.shard();
+        let lend = async |source: &_, lend| links.lend(wires, source, lend).await;
+        let outcome = async { self.replicas(call.block.id)?.fetch(&call, lend).await }.await;
+        self.caller.wire.send(|outbox| outbox.reply::<Fetch>(id, outcome));
+    }
+
+    /// Any shard takes the call, for all of them.
+    async fn balance_disks(self, id: u32, call: BalanceDisks) {
+        let everywhere = async {
+            let mut bytes_left = 0;
+            for shard in self.shard().peers() {
+                bytes_left += shard.ask(async move |it| it.balance_disks(call)).await?;
+                shard.spawn(async |shard| shard.replicas.move_replicas().await).await?;
+            }
+            Ok(bytes_left)
+        };
+        let outcome = everywhere.await;
+        self.caller.wire.send(|outbox| outbox.reply::<BalanceDisks>(id, outcome));
     }
 
     async fn write(self, id: u32, call: Write, cells: Buffer) {
         let outcome = match self.replicas(call.block) {
             Ok(_) => self.shard().write(&call, cells).await,
-            Err(error) => Err(error.blame(self.shard().node)),
+            Err(error) => Err(error.blame(self.shard().id)),
         };
         self.caller.wire.send(|outbox| outbox.reply::<Write>(id, outcome));
     }

@@ -103,7 +103,7 @@ impl Wire {
         self.drained.until(|| self.is_stalled()).await;
     }
 
-    fn is_stalled(&self) -> bool {
+    pub fn is_stalled(&self) -> bool {
         self.stalled.get() > 1
     }
 

@@ -73,8 +73,7 @@ impl Shard {
         match caller.serve_hadoop(&mut connection, request).await {
             Ok(Some(request)) => {
                 caller.wire.release();
-                let peers = self.peers.get().expect("all shards start before the first connection");
-                let owner = &peers[usize::from(request.block.shard(self.count))];
+                let owner = &self.peers()[usize::from(request.block.shard(self.count))];
                 let _ = owner.serve_hadoop(connection, request).await;
             }
             Ok(None) => caller.wire.finish(&mut connection.inbox).await,

@@ -92,7 +92,8 @@ impl Pipeline {
         if !data.is_empty() {
             let _turn = self.caller.admit(self.targets.len(), data.len()).await?;
             let read = Read { block, stamp: self.stamp, offset, len: data.len() as u32 };
-            self.format.copy_data(&self.caller.verified(read).await?.1, 0, &mut data);
+            let (_, cells) = self.caller.shard.replicas.read_verified(read).await?;
+            self.format.copy_data(&cells, 0, &mut data);
         }
         Ok(data)
     }

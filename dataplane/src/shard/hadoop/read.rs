@@ -76,6 +76,11 @@ impl Caller {
                 outcome = unpacker.unpack((found, &cells), |at| cells.clone().slice(at), outbox);
             });
             drop(cells);
+            if outcome.is_err() {
+                // So that the replicas learn of any damage.
+                let again = Read { block, stamp, offset: found.offset, len: found.len };
+                let _ = self.shard.replicas.read_verified(again).await;
+            }
             ensure!(!wire.is_closed(), Unavailable, "the connection is closed");
             if outcome.is_err() || unpacker.rest().is_empty() {
                 return outcome;

@@ -4,8 +4,7 @@ use std::rc::Rc;
 
 use ringfs_core::{BlockId, ErrorKind, ReplicaState, Result, Stamp};
 use ringfs_hadoop::transfer::{BlockSum, SumKind, reply};
-use ringfs_nvme::Buffer;
-use ringfs_rpc::data::{Cells, Commit, NodeAddress, Read, Stage, Write};
+use ringfs_rpc::data::{Commit, NodeAddress, Read, Stage, Write};
 
 use super::read::piece_len;
 use crate::shard::serve::{Caller, OTHERS};
@@ -23,7 +22,8 @@ impl Caller {
         for offset in (0..len).step_by(step as usize) {
             let _turn = self.admit(OTHERS, step as usize).await?;
             let len = step.min(len - offset) as u32;
-            let (found, cells) = self.verified(Read { block, stamp, offset, len }).await?;
+            let (found, cells) =
+                self.shard.replicas.read_verified(Read { block, stamp, offset, len }).await?;
             sum.add(offset, found.len.into(), &cells);
         }
         self.say(|out| reply::checksum(sum.finish(replica.len), out));
@@ -44,7 +44,7 @@ impl Caller {
             Err(cause) => return Err(cause),
             Ok((replica, format)) => {
                 let (stamp, step) = (replica.stamp, piece_len(format));
-                let (stage, commit) = (Stage::Create { expected_len: replica.len }, Commit::None);
+                let (stage, commit) = (Stage::Copy { len: replica.len }, Commit::None);
                 let mut call = Write {
                     block,
                     stamp,
@@ -55,27 +55,24 @@ impl Caller {
                     commit,
                     downstream: targets,
                 };
-                for offset in (0..replica.len).step_by(step as usize) {
+                for offset in (0..replica.len.max(1)).step_by(step as usize) {
                     let _turn = self.admit(call.downstream.len(), step as usize).await?;
                     let len = step.min(replica.len - offset) as u32;
-                    let (found, cells) = self.verified(Read { block, stamp, offset, len }).await?;
+                    let (found, cells) = self
+                        .shard
+                        .replicas
+                        .read_verified(Read { block, stamp, offset, len })
+                        .await?;
                     (call.offset, call.len) = (offset, found.len);
                     if offset + step >= replica.len {
                         let is_closed = replica.state == ReplicaState::Finalized;
                         call.commit = if is_closed { Commit::Finalize } else { Commit::Sync };
                     }
                     self.shard.links.forward(&self.shard.wires, &call, &cells).await.await?;
-                    call.stage = Stage::Continue;
                 }
             }
         }
         self.say(reply::success);
         Ok(())
-    }
-
-    pub(super) async fn verified(&self, call: Read) -> Result<(Cells, Buffer)> {
-        let (found, cells) = self.shard.replicas.read(call).await?;
-        found.format.verify(call.block, found.offset, found.len.into(), &cells)?;
-        Ok((found, cells))
     }
 }
