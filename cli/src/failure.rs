@@ -3,9 +3,8 @@
 use std::fmt::Display;
 use std::io::Write;
 
+use ringfs_core::text::escape;
 use ringfs_core::{Error, Result};
-
-use crate::text::escape;
 
 pub const ERROR_PREFIX: &str = "ringfs: ";
 

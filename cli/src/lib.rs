@@ -1,9 +1,11 @@
 //! The `ringfs` command, and the launcher of local clusters that it shares with tests and
 //! benchmarks.
 
+mod admin;
 pub mod cluster;
 mod failure;
 mod files;
+mod http;
 mod interrupt;
 mod node;
 mod output;

@@ -6,9 +6,9 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use ringfs_core::Result;
+use ringfs_core::text::{escape, escape_with};
 
 use crate::failure::Context;
-use crate::text::escape;
 
 /// What a shell reports of a program that SIGPIPE ended.
 const CLOSED_PIPE_EXIT: i32 = 141;
@@ -48,7 +48,7 @@ impl Output {
         if !self.is_terminal {
             return self.line(&line);
         }
-        let escaped = crate::text::escape_with(&line, |c| format!("\\u{:04x}", u32::from(c)));
+        let escaped = escape_with(&line, |c| format!("\\u{:04x}", u32::from(c)));
         self.line(&escaped)
     }
 
@@ -60,6 +60,19 @@ impl Output {
             let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
             self.line(cells.collect::<String>().trim_end())
         })
+    }
+
+    pub fn headed_table<const N: usize>(
+        &self,
+        header: [&str; N],
+        rows: impl Iterator<Item = [String; N]>,
+    ) -> Result<()> {
+        self.table(&std::iter::once(header.map(String::from)).chain(rows).collect::<Vec<_>>())
+    }
+
+    /// Prints values after their labels.
+    pub fn facts<const N: usize>(&self, facts: [(&str, String); N]) -> Result<()> {
+        self.table(&facts.map(|(label, value)| [label.into(), value]))
     }
 
     pub fn flush(&self) -> Result<()> {

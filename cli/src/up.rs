@@ -12,6 +12,8 @@ use crate::failure::{Context, complain};
 use crate::interrupt::Interrupt;
 use crate::output::announce;
 
+const DEFAULT_HTTP_PORT: u16 = 9870;
+
 #[derive(clap::Args)]
 pub struct Up {
     /// The folder of the cluster's data, which is reopened next time
@@ -20,6 +22,9 @@ pub struct Up {
     /// The first NameNode's port; others take the next ones. 0 takes free ports
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
+    /// The first NameNode's port for HTTP [default: 9870, or free ports with another --port]
+    #[arg(long, value_name = "PORT")]
+    http_port: Option<u16>,
     /// NameNodes of a new cluster [default: 1]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::from(1..=7))]
     namenodes: Option<usize>,
@@ -34,10 +39,19 @@ pub struct Up {
 
 impl Up {
     pub fn run(self) -> Result<()> {
-        let Self { dir, port, namenodes, datanodes, shards } = self;
+        let Self { dir, port, http_port, namenodes, datanodes, shards } = self;
+        let http_port =
+            http_port.or(Some(if port == DEFAULT_PORT { DEFAULT_HTTP_PORT } else { 0 }));
         let binary = std::env::current_exe().context("cannot find the ringfs program")?;
-        let options =
-            Options { port, namenodes, datanodes, shards, echo: true, ..Options::new(binary, dir) };
+        let options = Options {
+            port,
+            http_port,
+            namenodes,
+            datanodes,
+            shards,
+            echo: true,
+            ..Options::new(binary, dir)
+        };
         let mut cluster = LocalCluster::start(&options)?;
         crate::runtime()?.block_on(watch(&mut cluster))?;
         cluster.stop()
@@ -48,7 +62,8 @@ impl Up {
 async fn watch(cluster: &mut LocalCluster) -> Result<()> {
     let mut interrupt = Interrupt::listen()?;
     let mut child_ended = signal(SignalKind::child())?;
-    announce(format_args!("ready: {} {}", cluster.url(), cluster.hdfs_url()));
+    let http_url = cluster.http_url().expect("up sets an HTTP port");
+    announce(format_args!("ready: {} {} {http_url}", cluster.url(), cluster.hdfs_url()));
     loop {
         for (node, status) in cluster.take_exited() {
             complain(format_args!(

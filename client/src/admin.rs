@@ -21,9 +21,9 @@ impl Client {
     pub async fn find_node(&self, name: &str) -> Result<RosterEntry> {
         let mut nodes = self.roster().await?.nodes;
         nodes.retain(|node| node.address == name || node.id.to_string() == name);
-        if nodes.iter().any(|node| node.is_live) {
-            nodes.retain(|node| node.is_live);
-        }
+        let rank = |node: &RosterEntry| (node.is_live, node.duty != Duty::Retire);
+        let best = nodes.iter().map(rank).max();
+        nodes.retain(|node| Some(rank(node)) == best);
         let ids: Vec<_> = nodes.iter().map(|node| node.id.to_string()).collect();
         ensure!(
             nodes.len() < 2,
@@ -55,7 +55,17 @@ impl Client {
     /// Hands the lead to the NameNode at `to`, or to the one that lags least, and gives the address
     /// of the new leader.
     pub async fn failover(&self, to: Option<&str>) -> Result<String> {
-        self.ask(&Failover { to: to.map(Into::into) }).await
+        // A call that names its target is safe to repeat.
+        let to = match to {
+            Some(to) => Some(to.into()),
+            None => {
+                let members = self.report().await?.namenodes.into_iter();
+                let followers = members
+                    .filter(|member| !member.is_leader && member.is_voter && member.lag.is_some());
+                followers.min_by_key(|member| member.lag).map(|member| member.address)
+            }
+        };
+        self.ask(&Failover { to }).await
     }
 
     /// Admits the NameNode that runs with an empty folder at `address`. It returns when that votes.

@@ -15,6 +15,8 @@ const PARALLEL_VERIFICATIONS: usize = 8;
 pub struct FsckOptions {
     /// Gives directories and sound files too.
     pub lists_all: bool,
+    /// Counts open files only as such, and does not give them.
+    pub skips_open_files: bool,
     /// Has the DataNodes read and verify every replica. Damage is reported to the NameNode.
     pub verifies: bool,
 }
@@ -45,6 +47,45 @@ impl Fsck {
 
     /// The entries of the next slice, which may be none, or `None` at the end.
     pub async fn next_slice(&mut self) -> Result<Option<Vec<EntryCheck>>> {
+        let Some(mut entries) = self.fetch().await? else { return Ok(None) };
+        if self.options.verifies {
+            let before: Vec<u64> = entries.iter().map(unreachable).collect();
+            self.verify(&mut entries).await;
+            for at in (0..entries.len()).rev() {
+                if unreachable(&entries[at]) > before[at] {
+                    let found = self.look_again(&entries[at].path).await?;
+                    entries.splice(at..=at, found);
+                }
+            }
+        }
+        if self.options.skips_open_files {
+            let open = entries.extract_if(.., |entry| entry.attributes.is_open);
+            self.tally.open_files += open.count() as u64;
+        }
+        entries.iter().for_each(|entry| self.tally.count(entry));
+        entries.retain(|entry| self.options.lists_all || !entry.is_sound());
+        Ok(Some(entries))
+    }
+
+    /// A replica that was not where it should be may have been moved or deleted since it was listed.
+    async fn look_again(&self, path: &str) -> Result<Option<EntryCheck>> {
+        let mut again = Self::new(self.client.clone(), path, self.options);
+        loop {
+            let mut entries = match again.fetch().await {
+                Ok(Some(entries)) => entries,
+                Err(cause) if cause.kind != ErrorKind::NotFound => return Err(cause),
+                _ => return Ok(None),
+            };
+            entries.truncate(1);
+            self.verify(&mut entries).await;
+            if !entries.is_empty() {
+                return Ok(entries.pop());
+            }
+        }
+    }
+
+    /// The whole entries of the next slice.
+    async fn fetch(&mut self) -> Result<Option<Vec<EntryCheck>>> {
         let Some(call) = &mut self.next else { return Ok(None) };
         let checked = self.client.ask(call).await?;
         let mut entries = checked.entries;
@@ -62,12 +103,7 @@ impl Fsck {
             Some(position) => call.after = Some(position),
             None => self.next = None,
         }
-        if self.options.verifies {
-            self.verify(&mut entries).await;
-        }
         self.tally.add(&checked.others);
-        entries.iter().for_each(|entry| self.tally.count(entry));
-        entries.retain(|entry| self.options.lists_all || !entry.is_sound());
         Ok(Some(entries))
     }
 
@@ -101,4 +137,8 @@ impl Fsck {
         // The finding stands without it, and the next slice meets the same outage.
         let _ = self.client.ask(&report).await;
     }
+}
+
+fn unreachable(entry: &EntryCheck) -> u64 {
+    entry.blocks.iter().map(|block| block.count(Standing::Unreachable)).sum()
 }

@@ -9,6 +9,7 @@ mod ids;
 pub mod limits;
 pub mod path;
 mod replica;
+pub mod text;
 
 pub use cells::CellFormat;
 pub use error::{Culprit, Error, ErrorKind, Result};

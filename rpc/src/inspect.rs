@@ -138,8 +138,8 @@ messages! {
         pub nodes: Vec<NodeAddress>,
     }
 
-    /// Asks for the next bytes of a backup, and gets none at its end. Offset zero takes the backup,
-    /// which belongs to the connection and replaces its earlier one.
+    /// Asks for the next bytes of a backup, and gets none at its end. Offset zero takes the backup.
+    /// It fails with `NotFound` if the leader no longer has it.
     #[derive(Copy)]
     pub struct Backup {
         /// Chosen by the caller, to tell its backups apart.

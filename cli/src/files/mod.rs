@@ -7,10 +7,10 @@ mod glob;
 mod inspect;
 mod mode;
 mod progress;
-mod report;
 mod shell;
 mod sink;
 mod source;
+mod space;
 mod store;
 mod transfer;
 mod walk;
@@ -22,9 +22,12 @@ use ringfs_client::Client;
 use ringfs_core::Result;
 use tracing::level_filters::LevelFilter;
 
+use crate::admin::Admin;
 use crate::failure::complain;
 use crate::interrupt::Interrupt;
-use shell::Shell;
+pub use shell::Shell;
+pub use sink::{DRAFT_PREFIX, DRAFT_SUFFIX};
+pub use space::Space;
 
 /// How long local writes get to end and remove their drafts. A read of a pipe may never end.
 const LOCAL_IO_GRACE: Duration = Duration::from_secs(1);
@@ -52,7 +55,7 @@ pub enum Command {
     /// Show the size of trees: their bytes, and those times their replication
     Du(inspect::Du),
     /// Show the cluster's capacity and free space
-    Df(report::Df),
+    Df(space::Df),
     /// Add local files to the end of a file
     Append(transfer::Append),
     /// Shorten files
@@ -67,7 +70,7 @@ pub enum Command {
     Checksum(inspect::Checksum),
     /// Operate the cluster
     #[command(subcommand)]
-    Admin(report::Admin),
+    Admin(Admin),
 }
 
 impl Command {
@@ -84,7 +87,8 @@ impl Command {
     async fn connect_and_run(self, url: &str) -> Result<ExitCode> {
         let shell = Shell::new(Client::connect(url).await?);
         // Only writers have something to tidy. Others must die at once, even in a blocked write.
-        let writes = matches!(self, Self::Put(_) | Self::Get(_) | Self::Cp(_) | Self::Append(_));
+        let writes = matches!(self, Self::Put(_) | Self::Get(_) | Self::Cp(_) | Self::Append(_))
+            || matches!(&self, Self::Admin(command) if command.writes());
         let mut interrupt = if writes { Interrupt::listen()? } else { Interrupt::default() };
         let signalled = tokio::select! {
             // First, because Ctrl-C also ends the program that feeds `put -`, whose input then

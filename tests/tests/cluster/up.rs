@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::Child;
 
@@ -24,11 +25,11 @@ fn up(dir: &Path, options: &[&str]) -> (Running, String) {
     let mut up = Running(ringfs(dir, &["up", "--port", "0"]).args(options).spawn().unwrap());
     let mut line = String::new();
     BufReader::new(up.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
-    let Some((url, hdfs)) = line.strip_prefix("ready: ").and_then(|urls| urls.split_once(' '))
-    else {
+    let ["ready:", url, hdfs, http] = line.split_whitespace().collect::<Vec<_>>()[..] else {
         panic!("{line}{:?}", std::io::read_to_string(up.0.stderr.take().unwrap()));
     };
-    assert!(url.replace("ringfs:", "hdfs:").starts_with(hdfs.trim()), "{line}");
+    assert!(url.replace("ringfs:", "hdfs:").starts_with(hdfs), "{line}");
+    TcpStream::connect(http.strip_prefix("http://").unwrap()).unwrap();
     (up, url.into())
 }
 
