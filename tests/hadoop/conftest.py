@@ -8,6 +8,7 @@ import pytest
 
 from harness.cluster import Cluster
 from harness.kinds import KINDS
+from harness.ringfs import Ringfs
 
 _running: list[Cluster] = []
 
@@ -36,10 +37,13 @@ def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.Tes
 
 
 @contextmanager
-def _run(folders: pytest.TempPathFactory, kind: str, datanodes: int) -> Iterator[Cluster]:
+def _run(
+    folders: pytest.TempPathFactory, kind: str, datanodes: int, namenodes: int = 1
+) -> Iterator[Cluster]:
     folder = folders.mktemp(kind)
+    new = Ringfs(folder, datanodes, namenodes) if namenodes > 1 else KINDS[kind](folder, datanodes)
     try:
-        with KINDS[kind](folder, datanodes) as started:
+        with new as started:
             _running.append(started)
             try:
                 yield started
@@ -74,11 +78,16 @@ def reference(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
 def _starter(
     pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Callable[..., Cluster]]:
-    """Starts clusters that no other test or module sees: `new_cluster(datanodes=3)`."""
+    """Starts clusters that no other test or module sees: `new_cluster(datanodes=3)`.
+
+    With several `namenodes`, it is ringfs.
+    """
     with ExitStack() as stack:
 
-        def start(datanodes: int = 1, kind: str = pytestconfig.getoption("on")) -> Cluster:
-            return stack.enter_context(_run(tmp_path_factory, kind, datanodes))
+        def start(
+            datanodes: int = 1, kind: str = pytestconfig.getoption("on"), namenodes: int = 1
+        ) -> Cluster:
+            return stack.enter_context(_run(tmp_path_factory, kind, datanodes, namenodes))
 
         yield start
 

@@ -38,6 +38,18 @@ def test_on_three_datanodes(three_datanodes, suite):
     check(three_datanodes, suite)
 
 
+def test_a_hedged_read_passes_a_frozen_datanode(three_datanodes):
+    check(three_datanodes, "Replicas#aHedgedReadPassesAFrozenNode")
+
+
+@ringfs_only
+def test_a_replica_that_a_reader_reports_is_repaired(new_cluster):
+    cluster = new_cluster(datanodes=3)
+    folders = zip(cluster.datanodes(), sorted(cluster.folder.glob("data/datanode-*")), strict=True)
+    jvm = [f"-Dfolder.{node.address}={folder}" for node, folder in folders]
+    check(cluster, "Replicas#aReportedReplicaIsRepaired", jvm)
+
+
 def test_checksums_equal_those_of_hdfs(cluster, reference):
     check(cluster, "Checksums", [f"-Dreference={reference.url}"])
 
@@ -48,6 +60,7 @@ def test_checksums_equal_those_of_hdfs(cluster, reference):
         "theFirstOfAPipelineDies",
         "theSecondOfAPipelineDies",
         "theLastOfAPipelineDies",
+        pytest.param("theSecondOfAPipelineFreezes", marks=[full, ringfs_only]),
         "aNodeDiesBeforeTheClose",
         "aNodeDiesBeforeAppends",
         "aNodeDiesBeforeLeaseRecovery",

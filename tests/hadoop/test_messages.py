@@ -14,6 +14,7 @@ pytestmark = pytest.mark.ringfs_only
 
 SOURCES = ROOT / "hadoop" / "src"
 CLASSES = [
+    "ha.proto.HAServiceProtocolProtos",
     "hdfs.protocol.proto.ClientNamenodeProtocolProtos",
     "hdfs.protocol.proto.ClientDatanodeProtocolProtos",
     "hdfs.protocol.proto.DataTransferProtos",
@@ -27,6 +28,7 @@ CLASSES = [
 SERVICES = {
     "CLIENT": "ClientNamenodeProtocol",
     "NAMENODE": "NamenodeProtocolService",
+    "HA": "HAServiceProtocolService",
     "GROUPS": "GetUserMappingsProtocolService",
     "REFRESH": "RefreshUserMappingsProtocolService",
 }

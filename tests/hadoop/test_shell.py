@@ -1,10 +1,13 @@
-"""`hdfs dfs` and `hdfs dfsadmin`."""
+"""`hdfs dfs`, `hdfs dfsadmin` and `hdfs fsck`."""
 
+import os
 import re
+import signal
 
 import pytest
 
-from harness.client import ADMIN, SHELL, Client
+from harness import process
+from harness.client import ADMIN, FSCK, SHELL, Client
 from harness.java import HADOOP
 
 
@@ -67,6 +70,96 @@ def test_the_report_names_every_datanode(new_cluster):
     assert sorted(names) == sorted(node.address for node in cluster.datanodes())
     total, *each = map(int, re.findall(r"^Configured Capacity: (\d+)", report, re.M))
     assert total == sum(each) > 0
+
+
+def duties(cluster):
+    """What `dfsadmin -report` says of each node that is not in service, and the lists of such."""
+    report = cluster.client.dfsadmin("-report")
+    states = re.findall(r"^Name: (\S+).*?^Decommission Status : ([^\n]*)", report, re.M | re.S)
+    lists = re.findall(r"^(.*) datanodes \(1\):", report, re.M)
+    return {node: state for node, state in states if state != "Normal"}, lists
+
+
+@pytest.mark.ringfs_only
+def test_the_report_shows_drain_and_maintenance(new_cluster):
+    cluster = new_cluster(datanodes=3)
+    node = cluster.datanodes()[0].address
+    cluster.native("put", "-", "/file", stdin="three replicas")
+    cluster.native("admin", "maintenance", node, "--for", "1h")
+    assert duties(cluster) == ({node: "In maintenance"}, ["In maintenance"])
+    cluster.native("admin", "maintenance", node, "--end")
+    cluster.native("admin", "drain", node, "--no-wait")
+    assert duties(cluster) == ({node: "Decommission in progress"}, ["Decommissioning"])
+    cluster.native("setrep", "2", "/file")
+    cluster.native("admin", "drain", node)
+    assert duties(cluster) == ({node: "Decommissioned"}, [])
+
+
+@pytest.mark.full
+@pytest.mark.ringfs_only
+def test_a_node_with_the_only_copy_stays_entering_maintenance(new_cluster):
+    cluster = new_cluster()
+    node = cluster.datanodes()[0].address
+    cluster.native("put", "-", "/file", stdin="one replica")
+    cluster.native("admin", "maintenance", node, "--for", "1h", "--no-wait")
+    assert duties(cluster) == ({node: "Entering maintenance"}, ["Live", "Entering maintenance"])
+
+
+@pytest.mark.full
+def test_setrep_waits_for_more_replicas_and_for_fewer(new_cluster):
+    dfs, text = new_cluster(datanodes=3).client.dfs, "line\n" * 50_000
+    dfs("-Ddfs.replication=1", "-Ddfs.blocksize=65536", "-put", "-", "/file", stdin=text)
+    for replication in "32":
+        assert dfs("-setrep", "-w", replication, "/file").endswith(" done\n")
+    assert dfs("-cat", "/file") == text
+
+
+def fsck(client, *args, user=None):
+    done = client.java(HADOOP, FSCK, *args, user=user, check=False)
+    return done.returncode, done.stdout
+
+
+@pytest.mark.ringfs_only
+def test_fsck_finds_a_tree_healthy_through_a_nameservice(new_cluster):
+    cluster = new_cluster(namenodes=3)
+    cluster.native("put", "-", "/é file", stdin="bytes")
+    client = cluster.listed(cluster.namenodes()[::-1])
+    status, text = fsck(client, "/", "-files", "-blocks", "-locations")
+    assert (status, text.splitlines()[-1]) == (0, "The filesystem under path '/' is HEALTHY")
+    assert "/é file 5 bytes" in text
+    assert cluster.datanodes()[0].address in text
+
+
+@pytest.mark.full
+@pytest.mark.ringfs_only
+def test_fsck_takes_its_options_and_refuses_what_it_must(cluster):
+    client, node = cluster.client, cluster.datanodes()[0].address
+    cluster.native("mkdir", "/fsck")
+    cluster.native("put", "-", "/fsck/file", stdin="bytes")
+    cluster.native("chmod", "700", "/fsck")
+    for option, words in [("-racks", f"/{node}]"), ("-replicaDetails", "(LIVE)")]:
+        status, text = fsck(client, "/fsck", "-openforwrite", "-files", "-blocks", option)
+        assert (status, words in text) == (0, True), text
+    for (status, text), cause in [
+        (fsck(client, "/fsck", "-move"), "ringfs does not serve fsck -move"),
+        (fsck(client, "-blockId", "blk_1"), "ringfs does not serve fsck -blockId"),
+        (fsck(client, "/fsck", user="bob"), "Permission denied"),
+    ]:
+        assert (status, cause in text, text.split()[-1]) == (255, True, "FAILED"), text
+
+
+@pytest.mark.full
+@pytest.mark.ringfs_only
+def test_fsck_names_the_files_that_have_lost_blocks(new_cluster):
+    cluster = new_cluster()
+    cluster.native("put", "-", "/lost", stdin="bytes")
+    os.kill(cluster.datanodes()[0].pid, signal.SIGKILL)
+    process.wait_until(lambda: cluster.report()["missing_blocks"], "the block to be missed")
+    status, text = fsck(cluster.client, "/")
+    assert (status, text.splitlines()[-1]) == (1, "The filesystem under path '/' is CORRUPT")
+    status, text = fsck(cluster.client, "/", "-list-corruptfileblocks")
+    assert status != 0
+    assert re.search(r"^blk_\d+\t/lost\n.* has 1 CORRUPT", text, re.M), text
 
 
 @pytest.mark.full

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from harness import process, programs
-from harness.java import java_home
 
 
 @pytest.fixture
@@ -13,13 +12,7 @@ def spark(cluster, tmp_path):
     """Runs a job in a new Spark, and gives its answer for each root."""
 
     def run(job, *roots):
-        env = {
-            "HADOOP_CONF_DIR": str(tmp_path),
-            "JAVA_HOME": str(java_home()),
-            "SPARK_LOCAL_DIRS": str(tmp_path),
-            "SPARK_LOCAL_IP": "127.0.0.1",
-            "SPARK_SUBMIT_OPTS": "-XX:+UseSerialGC -XX:TieredStopAtLevel=1",
-        }
+        env = programs.spark_env(tmp_path, tmp_path)
         command = [*programs.python("spark"), cluster.url, job, *roots]
         output = process.run(command, env=env, cwd=tmp_path).stdout
         return [json.loads(line) for line in output.splitlines()]

@@ -9,6 +9,8 @@ from harness.java import HADOOP, Project, write_conf
 
 SHELL = "org.apache.hadoop.fs.FsShell"
 ADMIN = "org.apache.hadoop.hdfs.tools.DFSAdmin"
+HA_ADMIN = "org.apache.hadoop.hdfs.tools.DFSHAAdmin"
+FSCK = "org.apache.hadoop.hdfs.tools.DFSck"
 
 
 class Client:
@@ -20,6 +22,11 @@ class Client:
         self.conf = folder / "conf"
         own = {"fs.defaultFS": url, "hadoop.tmp.dir": folder / "tmp"}
         write_conf(self.conf, {**own, **(settings or {})})
+
+    def debug(self, logger: str) -> None:
+        """Has a class of Hadoop's log all that it does."""
+        with (self.conf / "log4j.properties").open("a") as log:
+            log.write(f"\nlog4j.logger.org.apache.hadoop.{logger}=DEBUG\n")
 
     def java(
         self,

@@ -9,14 +9,14 @@ from harness.client import Client
 
 
 @dataclass(frozen=True)
-class DataNode:
+class Node:
     address: str
-    """The `ip:port` of its data transfer, as block locations give it."""
+    """The `ip:port` that clients dial, as block locations give it."""
     pid: int
 
 
 class Cluster(abc.ABC):
-    """One NameNode and some DataNodes, which run inside a `with` block and keep all in `folder`."""
+    """NameNodes and DataNodes, which run inside a `with` block and keep all in `folder`."""
 
     kind: str
     url: str
@@ -40,7 +40,7 @@ class Cluster(abc.ABC):
         self._stop()
 
     @abc.abstractmethod
-    def datanodes(self) -> list[DataNode]:
+    def datanodes(self) -> list[Node]:
         """Every DataNode, dead or alive."""
 
     @abc.abstractmethod

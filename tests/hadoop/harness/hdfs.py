@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import process
 from harness.client import Client
-from harness.cluster import Cluster, DataNode
+from harness.cluster import Cluster, Node
 from harness.java import HADOOP, write_conf
 
 _NAMENODE = "org.apache.hadoop.hdfs.server.namenode.NameNode"
@@ -52,10 +52,10 @@ class Hdfs(Cluster):
         self._settings = {**_SETTINGS, **(settings or {})}
         self._jvm = jvm
         self._nodes: dict[Path, subprocess.Popen[bytes]] = {}
-        self._datanodes: list[DataNode] = []
+        self._datanodes: list[Node] = []
         self._ports: list[socket.socket] = []
 
-    def datanodes(self) -> list[DataNode]:
+    def datanodes(self) -> list[Node]:
         return self._datanodes
 
     def logs(self) -> str:
@@ -76,7 +76,7 @@ class Hdfs(Cluster):
         for number in range(1, self.datanode_count + 1):
             node, address = self.folder / f"datanode-{number}", self._reserve_port()
             self._configure(node, {"dfs.datanode.address": address})
-            self._datanodes.append(DataNode(address, self._spawn(node, _DATANODE)))
+            self._datanodes.append(Node(address, self._spawn(node, _DATANODE)))
         process.wait_until(lambda: self._is_ready(http), "HDFS to start", timeout_s=300)
 
     def _stop(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.client import Client
 from harness.cluster import Cluster
 from harness.java import HADOOP, Project
 
@@ -29,7 +30,9 @@ class Case:
         return "\n".join([f"{self.name} {self.outcome}:", *lines[:_SHOWN_LINES]])
 
 
-def run(cluster: Cluster, suites: Iterable[str], jvm: Sequence[str] = ()) -> list[Case]:
+def run(
+    cluster: Cluster, suites: Iterable[str], jvm: Sequence[str] = (), client: Client | None = None
+) -> list[Case]:
     """Runs classes, or single methods as `CLASS#METHOD`, one after another in one JVM."""
     sources = next(jar for jar in HADOOP.jars() if jar.stem.endswith("test-sources"))
     with tempfile.TemporaryDirectory(dir=cluster.folder) as scratch:
@@ -41,7 +44,8 @@ def run(cluster: Cluster, suites: Iterable[str], jvm: Sequence[str] = ()) -> lis
             f"-Djava.io.tmpdir={scratch}",
             *(f"-Dpid.{node.address}={node.pid}" for node in cluster.datanodes()),
         ]
-        cluster.client.java(CHECKS, "support.Runner", str(report), *suites, jvm=jvm, timeout_s=3600)
+        client = client or cluster.client
+        client.java(CHECKS, "support.Runner", str(report), *suites, jvm=jvm, timeout_s=3600)
         return [Case(**json.loads(line)) for line in report.read_text().splitlines()]
 
 

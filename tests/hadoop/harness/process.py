@@ -5,7 +5,8 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 Command = Sequence[str | Path]
@@ -53,16 +54,50 @@ def run(
 def spawn(
     command: Command, log: Path, *, env: Mapping[str, str] | None = None
 ) -> subprocess.Popen[bytes]:
-    """Starts a command that appends its output to `log`. It dies with the calling thread."""
+    """Starts a command beside `log`, which gets its output. It dies with the calling thread."""
     with log.open("ab") as output:
         return subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
+            cwd=log.parent,
             env={**os.environ, **(env or {})},
             preexec_fn=_die_with_parent,
         )
+
+
+@contextmanager
+def running(
+    command: Command, log: Path, *, env: Mapping[str, str] | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Spawns a command for the length of a `with` block, whose failure shows the log."""
+    with spawn(command, log, env=env) as child:
+        try:
+            yield child
+        except Exception as failure:
+            failure.add_note(tail(log))
+            raise
+        finally:
+            child.kill()
+
+
+@contextmanager
+def frozen(*pids: int) -> Iterator[None]:
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+
+
+@contextmanager
+def killed(pid: int) -> Iterator[None]:
+    """Stands where `frozen` may."""
+    os.kill(pid, signal.SIGKILL)
+    yield
 
 
 def tail(log: Path) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness import process
 from harness.cache import SUITE, cached
+from harness.java import java_home
 
 
 def python(name: str) -> list[Path]:
@@ -21,6 +22,17 @@ def python(name: str) -> list[Path]:
 
     venv = cached(f"python/{name}", [requirements], install)
     return [venv / "bin" / "python", folder / "main.py"]
+
+
+def spark_env(conf: Path, scratch: Path) -> dict[str, str]:
+    """The environment of `python("spark")`, under the Hadoop configuration in `conf`."""
+    return {
+        "HADOOP_CONF_DIR": str(conf),
+        "JAVA_HOME": str(java_home()),
+        "SPARK_LOCAL_DIRS": str(scratch),
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "SPARK_SUBMIT_OPTS": "-XX:+UseSerialGC -XX:TieredStopAtLevel=1",
+    }
 
 
 def go(name: str) -> list[Path]:

@@ -4,10 +4,12 @@ Runs a Spark job in each root, with URL as the default file system, and prints a
 each: its answers.
 """
 
+import hashlib
 import json
 import os
 import sys
 import time
+from pathlib import Path
 
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as f
@@ -15,6 +17,7 @@ from pyspark.sql import functions as f
 SALES = 20_000
 DAYS = 4
 EVENT_FILES = 12
+RECEIPTS = 100_000
 
 
 def rows(frame):
@@ -105,8 +108,28 @@ def whole_stream(spark, root):
     return stream(spark, root)
 
 
+def receipts(part):
+    """The lines of a task. Halfway it makes the local file `halfway-N`, and waits for `go`."""
+    for number in range(part * RECEIPTS, (part + 1) * RECEIPTS):
+        if number % RECEIPTS == RECEIPTS // 2:
+            Path(f"halfway-{part}").touch()
+            while not Path("go").exists():
+                time.sleep(0.005)
+        yield f"{number},{hashlib.sha256(str(number).encode()).hexdigest()}"
+
+
+def interrupted(spark, root):
+    """Writes text in two tasks, and sums it up in Parquet. A task that fails fails the job."""
+    spark.sparkContext.parallelize([0, 1], 2).flatMap(receipts).saveAsTextFile(f"{root}/text")
+    table = spark.read.csv(f"{root}/text", schema="number long, receipt string")
+    sums = table.groupBy(f.substring("receipt", 1, 1).alias("digit"))
+    sums.agg(f.sum("number").alias("total")).write.parquet(f"{root}/sums")
+    return dict(rows(spark.read.parquet(f"{root}/sums")))
+
+
 def main(url, name, *roots):
-    jobs = {job.__name__: job for job in (tables, rewrites, killed_stream, stream, whole_stream)}
+    jobs = (tables, rewrites, killed_stream, stream, whole_stream, interrupted)
+    [job] = (job for job in jobs if job.__name__ == name)
     settings = {
         "spark.hadoop.fs.defaultFS": url,
         "spark.driver.bindAddress": "127.0.0.1",
@@ -117,9 +140,10 @@ def main(url, name, *roots):
     }
     # It would choose another Spark than the pinned one.
     os.environ.pop("SPARK_HOME", None)
+    os.environ["PYSPARK_PYTHON"] = sys.executable
     spark = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
     for root in roots:
-        print(json.dumps(jobs[name](spark, root)), flush=True)
+        print(json.dumps(job(spark, root)), flush=True)
 
 
 if __name__ == "__main__":

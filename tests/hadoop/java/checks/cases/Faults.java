@@ -2,31 +2,20 @@ package cases;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static support.DataNodes.kill;
 
-import java.io.File;
 import java.util.List;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.hdfs.DFSOutputStream;
 import org.apache.hadoop.hdfs.protocol.DatanodeInfo;
 import org.apache.hadoop.hdfs.protocol.HdfsConstants.DatanodeReportType;
 import org.junit.jupiter.api.Test;
+import support.DataNodes;
 
 /** A DataNode dies in each case, so each needs a cluster of its own. */
 class Faults extends Case {
   private static DatanodeInfo[] pipeline(FSDataOutputStream out) {
     return ((DFSOutputStream) out.getWrappedStream()).getPipeline();
-  }
-
-  /** The harness names the process of each DataNode that it has started. */
-  private static void kill(DatanodeInfo node) throws Exception {
-    long pid = Long.parseLong(System.getProperty("pid." + node.getXferAddr()));
-    var process = ProcessHandle.of(pid).orElseThrow();
-    process.destroyForcibly();
-    // Its parent may reap it much later, so wait only until it has let go of its sockets.
-    var descriptors = new File("/proc/" + pid + "/fd");
-    for (String[] open; (open = descriptors.list()) != null && open.length > 0; ) {
-      Thread.sleep(10);
-    }
   }
 
   private void writeThroughADeathAt(int position) throws Exception {
@@ -39,6 +28,7 @@ class Faults extends Case {
       fill(out, BLOCK + 200_700);
       out.hflush();
       assertFalse(List.of(pipeline(out)).contains(before[position]));
+      assertEquals(Math.min(3, fs.getDataNodeStats().length - 1), pipeline(out).length);
       assertReads(file, BLOCK + 200_700);
       fill(out, 4 * BLOCK + 1);
     }
@@ -59,6 +49,16 @@ class Faults extends Case {
   @Test
   void theLastOfAPipelineDies() throws Exception {
     writeThroughADeathAt(2);
+  }
+
+  @Test
+  void theSecondOfAPipelineFreezes() throws Exception {
+    var out = flushed(700);
+    try (var frozen = DataNodes.freeze(pipeline(out)[1])) {
+      fill(out, BLOCK - 1);
+      out.close();
+      assertClosedWith(BLOCK - 1);
+    }
   }
 
   @Test
