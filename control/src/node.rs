@@ -28,7 +28,7 @@ use crate::pipeline::Pipeline;
 use crate::raft::convert::Mirror;
 use crate::raft::messages::ReadIndex;
 use crate::raft::{self, LogStore, Machine, Network, QUORUM_TIMEOUT, Raft};
-use crate::relay::Relay;
+use crate::relay::{Patience, Relay};
 use crate::rounds::Rounds;
 use crate::state::State;
 
@@ -206,6 +206,14 @@ impl Node {
         }
         let round = async { self.await_applied(self.relay.ask(&ReadIndex).await?.index).await };
         self.follow_rounds.join(round).await
+    }
+
+    /// As [`linearize`](Self::linearize), but it waits through an election.
+    pub async fn catch_up(&self) -> Result<()> {
+        if self.linearize().await.is_ok() {
+            return Ok(());
+        }
+        self.await_applied(self.relay.deliver(&ReadIndex, Patience::NATIVE).await?.index).await
     }
 
     /// As [`linearize`](Self::linearize), but only on the leader.

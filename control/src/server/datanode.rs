@@ -22,6 +22,13 @@ impl Session for DataNode {
             self.link.reply::<ListMembers>(header.id, Ok(self.node.members()));
             return Ok(());
         }
+        // Old entries that are applied after the node's full report would name replicas that are gone.
+        if header.opcode == Register::OPCODE
+            && let Err(cause) = self.node.catch_up().await
+        {
+            self.link.fail(header, &cause);
+            return Ok(());
+        }
         let mut pipeline = self.node.pipeline();
         let (now, state) = (pipeline.now(), &mut pipeline.state);
         match header.opcode {

@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ringfs_core::{Result, codec};
+use ringfs_core::{ErrorKind, Result, codec};
 use ringfs_rpc::members::{AddMember, Failover, ListMembers, RemoveMember};
 use ringfs_rpc::name::{Checkpoint, List, Locate, RenewLeases, ReportCorrupt, Stat, Summarize};
 use ringfs_rpc::{Call, Header, Kind, calls};
@@ -12,7 +12,7 @@ use ringfs_rpc::{Call, Header, Kind, calls};
 use super::{Gate, Link, Session, admin, unknown_call};
 use crate::disk::archived;
 use crate::node::Node;
-use crate::raft::messages::{Govern, ReadIndex};
+use crate::raft::messages::Govern;
 use crate::relay::Patience;
 use crate::state::{Call as Mutation, Caller, Now, Request, State};
 
@@ -84,7 +84,10 @@ impl User {
             return Ok(());
         }
         let outcome = answer(&mut self.node.pipeline().state, &caller, self.gate.now(), call);
-        self.link.reply::<C>(header.id, outcome);
+        match outcome {
+            Err(unsure) if unsure.kind == ErrorKind::NotLeader => self.forward(header, body),
+            outcome => self.link.reply::<C>(header.id, outcome),
+        }
         Ok(())
     }
 
@@ -155,7 +158,7 @@ impl Session for User {
             Stat::OPCODE => answer!(read, |state, who, _, call: Stat| state.stat(who, &call.path)),
             List::OPCODE => answer!(read, |state, who, _, call: List| state.list(who, &call)),
             Locate::OPCODE => {
-                answer!(read, |state, who, now, call: Locate| state.locate(who, &call, now))
+                answer!(read, |state, who, now, call: Locate| state.locate_surely(who, &call, now))
             }
             Summarize::OPCODE => {
                 answer!(read, |state, who, _, call: Summarize| state.summarize(who, &call.path))
@@ -188,7 +191,7 @@ impl Session for User {
 }
 
 async fn check_superuser(node: &Node, caller: &Caller) -> Result<()> {
-    node.await_applied(node.relay.deliver(&ReadIndex, Patience::NATIVE).await?.index).await?;
+    node.catch_up().await?;
     node.pipeline().state.check_superuser(caller)
 }
 
