@@ -7,26 +7,23 @@ use std::rc::Rc;
 use ringfs_control::state::State;
 use ringfs_core::{NodeId, Replica, ReplicaState};
 use ringfs_rpc::name::Delete;
-use tokio::sync::oneshot;
+use ringfs_rpc::roster::Duty;
 
 use crate::oracle::{Block, locate};
 use crate::reader::{self, Extent};
-use crate::runtime::{Process, count, note, now_ms, one_in, sleep, spawn, until};
+use crate::runtime::{Process, count, note, now_ms, one_in, sleep, until};
 use crate::session::Session;
 use crate::world::{PATHS, Presence, World, now};
-use crate::{copies, storm};
+use crate::{copies, operator, storm};
 
 /// The time that a healthy cluster gets for each thing that it must do by itself.
 const HEALING_MS: u64 = 90_000;
 const POLL_MS: u64 = 1000;
 
-pub async fn run(world: &Rc<World>, operator: oneshot::Receiver<()>) {
-    let session = Session::new(world);
-    spawn(write_off(Session::new(world)));
-    until(now_ms() + HEALING_MS, operator)
-        .await
-        .expect("a drain or a balance does not end")
-        .unwrap();
+pub async fn mend(world: &Rc<World>, operator: impl Future<Output = ()>) {
+    let (session, clerk) = (Session::new(world), Process::new());
+    clerk.spawn_at(now_ms(), write_off(Session::new(world)));
+    until(now_ms() + HEALING_MS, operator).await.expect("a drain or a balance does not end");
     eventually("a file stays open", async || {
         let oracle = world.oracle.borrow();
         let mut files = PATHS.iter().filter_map(|path| oracle.file(path));
@@ -34,7 +31,7 @@ pub async fn run(world: &Rc<World>, operator: oneshot::Receiver<()>) {
     })
     .await;
     converge(world).await;
-    if one_in(2) {
+    if one_in(3) {
         storm::stop_all(world, true);
         storm::restart(world, 1);
         converge(world).await;
@@ -44,33 +41,46 @@ pub async fn run(world: &Rc<World>, operator: oneshot::Receiver<()>) {
         eventually("synced bytes are lost: a closed file cannot be read", read).await;
         count("file read back");
     }
+    clerk.kill();
+}
+
+/// Deletes every file, which must leave nothing on any disk.
+pub async fn empty(world: &Rc<World>) {
+    let session = Session::new(world);
     for path in paths(world) {
         delete(&session, path).await;
     }
     converge(world).await;
 }
 
-fn paths(world: &World) -> Vec<&'static str> {
+pub fn paths(world: &World) -> Vec<&'static str> {
     PATHS.into_iter().filter(|path| world.oracle.borrow().file(path).is_some()).collect()
 }
 
-async fn delete(session: &Session, path: &str) {
+pub async fn delete(session: &Session, path: &str) {
     let call = Delete { path: path.into(), recursive: false };
     session.mutate(call).await.expect("a healthy cluster takes calls");
 }
 
-/// Deletes the files that have lost a block which replication no longer covered.
+/// Deletes the files that have lost a block which replication no longer covered, and retires the lost
+/// nodes that open files wait for.
 async fn write_off(session: Session) {
-    let world = &session.world;
+    let (world, retire_ms) = (&session.world, now_ms() + HEALING_MS / 4);
+    let mut gone = world.nodes_that_are(Presence::Gone);
     loop {
+        let blocks = world.oracle.borrow().blocks.clone();
+        let awaited =
+            |id| blocks.iter().any(|it| it.chain.as_ref().is_some_and(|it| it.contains(&id)));
+        if let Some(at) = gone.iter().position(|host| now_ms() > retire_ms && awaited(host.id))
+            && operator::set_duty(&session, gone[at].id, Duty::Retire).await.is_ok()
+        {
+            gone.remove(at);
+        }
         for path in paths(world) {
             let blocks = world.oracle.borrow().blocks.clone();
             let file = world.oracle.borrow().file(path).map(|file| file.attributes.id);
-            let is_lost = |block: &Block| {
-                world.fates.borrow().is_forfeit(block.id)
-                    && (block.chain.is_some() || copies::holders(world, block).is_empty())
-            };
-            if blocks.iter().any(|block| Some(block.file) == file && is_lost(block)) {
+            if blocks.iter().any(|block| Some(block.file) == file && copies::is_lost(world, block))
+            {
                 count("file written off");
                 delete(&session, path).await;
             }
@@ -134,11 +144,13 @@ fn check_members(world: &World) -> Result<(), String> {
 fn check_member(world: &World, state: &State) -> Result<(), String> {
     let oracle = world.oracle.borrow();
     oracle.check_member(state);
+    let mut remembered = 0;
     for path in paths(world) {
         for block in locate(state, path).map_err(|cause| cause.message)?.blocks {
             let mut listed: Vec<_> = block.nodes.iter().map(|node| node.id).collect();
             listed.retain(|&node| world.node(node).presence.get() != Presence::Gone);
             listed.sort_unstable();
+            remembered += (block.nodes.len() - listed.len()) as u64;
             let holders = copies::holders(world, oracle.block(block.id).expect("it agrees"));
             if listed != holders {
                 return Err(format!("lists {block:?}, which {holders:?} have"));
@@ -148,7 +160,10 @@ fn check_member(world: &World, state: &State) -> Result<(), String> {
     let (report, nodes) = (state.report(now()), world.nodes_that_are(Presence::Present).len());
     let short = oracle.blocks.iter().filter(|block| block.wanted > nodes).count() as u64;
     let counts = [report.under_replicated_blocks, report.missing_blocks, report.corrupt_replicas];
-    if counts != [short, 0, 0] || report.blocks != oracle.blocks.len() as u64 {
+    // A node that is gone may have had a damaged replica.
+    if counts != [short, 0, counts[2].min(remembered)]
+        || report.blocks != oracle.blocks.len() as u64
+    {
         return Err(format!("counts {counts:?} short, missing and corrupt, of {}", report.blocks));
     }
     Ok(())

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use ringfs_core::{BlockId, NodeId, Result, Stamp};
+use ringfs_core::{BlockId, InodeId, NodeId, Result, Stamp};
 
 use crate::drive::Drive;
 use crate::oracle::Block;
@@ -25,6 +25,8 @@ struct Fate {
     broken_vouches: usize,
     least_wanted: usize,
     is_forfeit: bool,
+    /// Nothing says which bytes it should have.
+    is_unknown: bool,
     /// Its stamp and length, and whether it was open, at the last commit.
     seen: Option<(Stamp, u64, bool)>,
 }
@@ -32,7 +34,7 @@ struct Fate {
 #[derive(Default)]
 pub struct Fates {
     blocks: BTreeMap<BlockId, Fate>,
-    /// Copies that are being made, and so may not be durable yet.
+    /// The copies that are being made.
     pub fetches: Vec<(NodeId, BlockId)>,
     pub has_rot: bool,
 }
@@ -41,10 +43,13 @@ impl Fates {
     pub fn add_voucher(&mut self, block: BlockId, node: NodeId) {
         self.blocks.entry(block).or_default().vouchers.push(node);
     }
+}
 
-    pub fn is_forfeit(&self, block: BlockId) -> bool {
-        self.blocks.get(&block).is_some_and(|fate| fate.is_forfeit)
-    }
+/// Whether the operator must give up the block's file.
+pub fn is_lost(world: &World, block: &Block) -> bool {
+    let fate = &world.fates.borrow().blocks[&block.id];
+    fate.is_unknown
+        || fate.is_forfeit && (block.chain.is_some() || holders(world, block).is_empty())
 }
 
 fn is_good(drive: &Drive, block: &Block) -> bool {
@@ -63,7 +68,10 @@ pub fn holders(world: &World, block: &Block) -> Vec<NodeId> {
 /// Decides whether replication still covers a block that has had a blow.
 fn judge(world: &World, block: &Block, is_beyond_cover: bool) {
     let (mut holders, fates) = (holders(world, block), &mut *world.fates.borrow_mut());
-    holders.retain(|node| !fates.fetches.contains(&(*node, block.id)));
+    // What is being fetched, or lies on a failed disk, may not be durable.
+    holders.retain(|&node| {
+        !fates.fetches.contains(&(node, block.id)) && !world.node(node).needs_restart.get()
+    });
     let fate = fates.blocks.get_mut(&block.id).expect("every commit is followed");
     let has_none = match &block.chain {
         Some(chain) => chain.iter().all(|node| fate.blows.contains(node)),
@@ -93,6 +101,18 @@ pub fn follow_commit(world: &World) {
             drop(fates);
             judge(world, block, false);
         }
+    }
+}
+
+/// Takes on the blocks of a backup. Those that were deleted or cut since are forfeit.
+pub fn inherit(world: &World, unknown: &[InodeId]) {
+    follow_commit(world);
+    let blocks = world.oracle.borrow().blocks.clone();
+    for block in blocks.iter() {
+        let mut fates = world.fates.borrow_mut();
+        let fate = fates.blocks.get_mut(&block.id).expect("it was just followed");
+        fate.is_forfeit = holders(world, block).is_empty();
+        fate.is_unknown = unknown.contains(&block.file);
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a call means to the oracle, whichever protocol it came by.
 
 use ringfs_control::state::{Call, Reply, Request, hadoop};
-use ringfs_core::{Result, SessionId};
+use ringfs_core::SessionId;
 use ringfs_rpc::name::{Handle, Target};
 
 #[derive(Clone, Copy)]
@@ -53,13 +53,21 @@ impl<'a> Deed<'a> {
             _ => Self::Other,
         }
     }
+}
 
-    /// Whether a copy of `call` must get this answer again, and change nothing.
-    pub fn is_settled_by(self, call: &Call, reply: &Result<Reply>) -> bool {
-        !matches!(call.request, Request::Hadoop(_))
-            || !matches!(self, Self::Write(_) | Self::Other)
-                && reply.as_ref().is_ok_and(|reply| *reply != Reply::Declined)
-    }
+/// Whether a copy of the call must get the first answer again, and change nothing. Those of Hadoop's
+/// that name a block run again.
+pub fn is_remembered(call: &Call) -> bool {
+    use hadoop::Request::{AbandonBlock, AddBlock, Complete, ReserveStamp, UpdatePipeline};
+    let Request::Hadoop(call) = &call.request else { return true };
+    !matches!(
+        call.request,
+        AddBlock { .. }
+            | AbandonBlock { .. }
+            | ReserveStamp { .. }
+            | UpdatePipeline { .. }
+            | Complete { .. }
+    )
 }
 
 /// The same for all copies of a call.

@@ -21,6 +21,7 @@ mod placer;
 mod reader;
 mod repair;
 mod reporter;
+mod restore;
 mod runtime;
 mod session;
 mod storm;
@@ -30,9 +31,10 @@ mod writer;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::rc::Rc;
 
 use coverage::EVENTS;
-use runtime::Trace;
+use runtime::{Process, Trace, now_ms, one_in, spawn};
 use world::{Plant, World};
 
 const QUICK_SEEDS: u64 = 150;
@@ -40,14 +42,25 @@ const FULL_SEEDS: u64 = 2000;
 /// A planted fault must be noticed within this many seeds.
 const PLANTED_SEEDS: u64 = 1000;
 
+/// Starts the log, and gives the process that watches the blocks.
+fn start(world: &Rc<World>) -> Process {
+    spawn(log::replicate(world.clone()));
+    spawn(log::watch_leader(world.clone()));
+    let watch = Process::new();
+    watch.spawn_at(now_ms(), copies::watch(world.clone()));
+    watch
+}
+
 async fn scenario(plant: Option<Plant>) {
-    let world = World::new(plant);
-    runtime::spawn(log::replicate(world.clone()));
-    runtime::spawn(log::watch_leader(world.clone()));
-    runtime::spawn(copies::watch(world.clone()));
-    let operator = operator::start(&world);
-    storm::run(&world).await;
-    calm::run(&world, operator).await;
+    let mut world = World::new(plant);
+    let (watch, operator) = (start(&world), operator::start(&world));
+    let backup = storm::run(&world).await;
+    calm::mend(&world, operator).await;
+    if let Some(backup) = backup.filter(|_| one_in(4)) {
+        world = restore::run(&world, backup, watch).await;
+        calm::mend(&world, async {}).await;
+    }
+    calm::empty(&world).await;
 }
 
 /// Gives the message of the check that failed.

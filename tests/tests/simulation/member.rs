@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use ringfs_control::state::{Action, Applied, Call, Prepared, Reply, State};
-use ringfs_core::{InodeId, LeaderId, Result, codec, ensure, error};
+use ringfs_core::{InodeId, LeaderId, NodeId, Result, codec, ensure, error};
 use ringfs_rpc::data::NodeAddress;
 use tokio::sync::oneshot;
 
@@ -33,6 +33,8 @@ pub struct Member {
     pub applied: Cell<usize>,
     reign: Cell<Option<LeaderId>>,
     waiters: RefCell<Waiters>,
+    /// The connection on which each DataNode registered last. Only that one counts.
+    pub links: RefCell<BTreeMap<NodeId, u64>>,
 }
 
 pub fn start(world: &Rc<World>, number: usize) {
@@ -54,15 +56,17 @@ pub fn start(world: &Rc<World>, number: usize) {
             }
             None => (0, empty_state()),
         };
-        let (state, applied, (reign, waiters)) = (state.into(), applied.into(), Default::default());
-        let member = Rc::new(Member { world: world.clone(), state, applied, reign, waiters });
+        let (state, applied, (reign, waiters, links)) =
+            (state.into(), applied.into(), Default::default());
+        let member =
+            Rc::new(Member { world: world.clone(), state, applied, reign, waiters, links });
         spawn(member.clone().follow_log(number));
         spawn(member.clone().tick(number));
         host.port.listen(member).await;
     });
 }
 
-fn load(image: &[u8]) -> State {
+pub fn load(image: &[u8]) -> State {
     State::load(&config(), image, random(0..u64::MAX)).expect("an image must load")
 }
 
@@ -86,6 +90,11 @@ impl Member {
             self.act(action);
         }
         outcome
+    }
+
+    /// As far as it knows.
+    pub fn leads(&self) -> bool {
+        self.reign.get().is_some()
     }
 
     pub fn inspect<T>(&self, read: impl FnOnce(&State) -> T) -> T {
@@ -194,12 +203,11 @@ impl Member {
 
     /// A follower asks the leader how far the log is committed.
     pub async fn query<T>(self: Rc<Self>, read: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        let Some(leader) = self.world.leader().filter(|_| self.reign.get().is_none()) else {
+        let Some(leader) = self.world.leader().filter(|_| !self.leads()) else {
             return self.answer_as_leader(read).await;
         };
         let index = leader.port.dial().call(PATIENCE_MS, async |it| it.read_index()).await?;
         self.catch_up(index).await;
-        count("follower read");
         self.drive(read)
     }
 
@@ -222,12 +230,12 @@ impl Member {
             log.changed.until(|| self.applied.get() < log.len()).await;
             let committed = log.len();
             let lags = self.world.weather.get().is_some() && one_in(30);
-            let most_ms = if self.reign.get().is_some() { 300 } else { 5000 };
+            let most_ms = if self.leads() { 300 } else { 5000 };
             sleep(if lags { skewed(most_ms) } else { random(0..3) }).await;
             while self.world.members[number].voter().is_none() {
                 sleep(TICK_MS).await;
             }
-            if lags && self.reign.get().is_none() && one_in(4) {
+            if lags && !self.leads() && one_in(4) {
                 self.install(number, leaders_image(&self.world).await);
                 continue;
             }

@@ -8,15 +8,15 @@ use ringfs_core::{ErrorKind, NodeId, Result};
 use ringfs_rpc::roster::{Balance, Duty, SetDuty};
 use tokio::sync::oneshot;
 
-use crate::{copies, datanode, storm};
 use crate::runtime::{Process, count, note, now_ms, one_in, pick, random, sleep};
 use crate::session::Session;
 use crate::world::{NodeHost, Presence, USER, World, clock, now};
+use crate::{copies, datanode, storm};
 
 const POLL_MS: u64 = 700;
 
-/// The receiver hears when the storm is over, and the operator's last job is done.
-pub fn start(world: &Rc<World>) -> oneshot::Receiver<()> {
+/// The future ends when the storm is over, and the operator's last job is done.
+pub fn start(world: &Rc<World>) -> impl Future<Output = ()> + use<> {
     let (process, session, (done, is_done)) =
         (Process::new(), Session::new(world), oneshot::channel());
     process.set_clock(clock());
@@ -39,11 +39,11 @@ pub fn start(world: &Rc<World>) -> oneshot::Receiver<()> {
         }
         done.send(()).expect("the run waits for it");
     });
-    is_done
+    async { is_done.await.expect("nothing kills the operator") }
 }
 
 /// Repeats the call until its outcome is known.
-async fn set_duty(session: &Session, node: NodeId, duty: Duty) -> Result<()> {
+pub async fn set_duty(session: &Session, node: NodeId, duty: Duty) -> Result<()> {
     loop {
         match session.mutate(SetDuty { node, duty }).await {
             Err(cause) if matches!(cause.kind, ErrorKind::Unavailable | ErrorKind::NotLeader) => {}

@@ -15,7 +15,7 @@ use ringfs_rpc::node::{Deletion, Heartbeat, Register};
 
 use crate::deeds::{self, Deed};
 use crate::runtime::{count, note, one_in};
-use crate::world::{NodeHost, PATHS, USER, empty_state, now};
+use crate::world::{NodeHost, PATHS, USER, now};
 
 /// A block that a file has.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -139,8 +139,8 @@ pub struct Oracle {
 }
 
 impl Oracle {
-    pub fn new(nodes: &[NodeHost]) -> Self {
-        let (mut witness, (blocks, versions, decided)) = (empty_state(), Default::default());
+    pub fn new(mut witness: State, nodes: &[NodeHost]) -> Self {
+        let (blocks, versions, decided) = Default::default();
         // It names only the nodes that it knows.
         for host in nodes {
             let (address, rack) = (host.address(), host.rack.clone());
@@ -148,8 +148,45 @@ impl Oracle {
             let call = Register { address, rack, shards: 1, pid: 0, status };
             witness.register(host.id, call, Now::default()).unwrap();
         }
-        let history = vec![PATHS.iter().map(|path| locate(&witness, path)).collect()];
+        let history =
+            vec![PATHS.iter().map(|path| locate(&witness, path).map(without_nodes)).collect()];
         Self { witness, history, blocks, versions, decided, power_cuts: 0 }
+    }
+
+    /// For a restored backup, whose files had `promises`. A closed file must be as it was. An open
+    /// one may have what was added later, so those that were then cut are named as unknown.
+    pub fn restored(
+        old: &Self,
+        witness: State,
+        nodes: &[NodeHost],
+        promises: &[Option<Promise>],
+    ) -> (Self, Vec<InodeId>) {
+        let (mut this, mut unknown) = (Self::new(witness, nodes), Vec::new());
+        let files = PATHS.map(|path| locate(&this.witness, path));
+        for (file, promise) in files.iter().zip(promises) {
+            assert_eq!(file.is_ok(), promise.is_some(), "a backup has other names");
+            let (Ok(Located { attributes: file, .. }), Some(promise)) = (file, promise) else {
+                continue;
+            };
+            let later = old.since(Some(promise), promise.file);
+            let mut version = Version { is_void: file.is_open, ..Version::default() };
+            if file.is_open {
+                let last = later.last().expect("a file has a version");
+                let is_same = |it: &Version| {
+                    last.bytes.starts_with(&it.bytes[..it.closed_at.unwrap_or(0) as usize])
+                };
+                unknown.extend((!later.iter().all(is_same)).then_some(file.id));
+                version.bytes.clone_from(&last.bytes);
+                let longest = later.iter().map(|it| it.bytes.len()).max().unwrap_or(0);
+                version.bytes.resize(longest, 0);
+            } else {
+                version.bytes.clone_from(&later[0].bytes);
+                version.close(file.len);
+            }
+            this.versions.insert(file.id, vec![version]);
+        }
+        this.blocks = files.iter().flatten().flat_map(|file| this.blocks_of(file)).collect();
+        (this, unknown)
     }
 
     fn files(&self) -> &Files {
@@ -229,7 +266,7 @@ impl Oracle {
             succeed(versions, before.len, 0, len).closed_at = Some(len);
         }
         let Applied::Reply(reply) = applied else { return };
-        if deed.is_settled_by(call, reply) {
+        if deeds::is_remembered(call) {
             self.decided.insert(deeds::identity(call));
         }
         let Some(reply) = reply.as_ref().ok().filter(|it| **it != Reply::Declined) else { return };

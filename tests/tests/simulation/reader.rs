@@ -10,6 +10,7 @@ use crate::datanode::DataNode;
 use crate::oracle::locate;
 use crate::runtime::{count, random, skewed};
 use crate::session::Session;
+use crate::world::Presence;
 
 const PATIENCE_MS: u64 = 1000;
 
@@ -102,7 +103,9 @@ pub async fn read(session: &Session, path: &'static str, extent: Extent) -> Resu
     }
     for block in &blocks {
         check(block, 0).await?;
-        for node in &block.nodes {
+        for node in
+            block.nodes.iter().filter(|it| world.node(it.id).presence.get() != Presence::Gone)
+        {
             check(&LocatedBlock { nodes: vec![node.clone()], ..*block }, 0).await?;
         }
     }

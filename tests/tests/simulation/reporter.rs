@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringfs_control::state::State;
-use ringfs_core::{Result, Stamp};
+use ringfs_core::{Result, Stamp, ensure};
 use ringfs_dataplane::replicas::Replicas;
 use ringfs_dataplane::reporter::{Line, report};
 use ringfs_rpc::node::{BlockReport, DamageReport, Heartbeat, Orders, Register};
@@ -25,6 +25,7 @@ struct Link<'a> {
     node: &'a Rc<DataNode>,
     member: usize,
     connection: Connection<Member>,
+    serial: u64,
     /// The hurries that it has followed.
     hurries: Cell<u64>,
 }
@@ -32,8 +33,8 @@ struct Link<'a> {
 pub async fn run(node: Rc<DataNode>, member: usize) {
     loop {
         let connection = node.world.members[member].port.dial();
-        let hurries = node.agent.hurries.clone();
-        report(&Link { node: &node, member, connection, hurries }, member, BATCH).await;
+        let (serial, hurries) = (random(0..u64::MAX), node.agent.hurries.clone());
+        report(&Link { node: &node, member, connection, serial, hurries }, member, BATCH).await;
         node.shards.iter().for_each(|shard| shard.listen(member, false));
         sleep(random(5..1000)).await;
     }
@@ -44,7 +45,13 @@ impl Link<'_> {
         &self,
         serve: impl FnOnce(&mut State) -> Result<T> + 'static,
     ) -> Result<T> {
-        self.connection.call(PATIENCE_MS, |member| async move { member.drive(serve) }).await
+        let (id, serial) = (self.node.id, self.serial);
+        let serve = move |member: Rc<Member>| async move {
+            let is_latest = member.links.borrow().get(&id) == Some(&serial);
+            ensure!(is_latest, Unavailable, "the node has registered on another connection");
+            member.drive(serve)
+        };
+        self.connection.call(PATIENCE_MS, serve).await
     }
 }
 
@@ -81,7 +88,14 @@ impl Line for Link<'_> {
         let (id, host) = (self.node.id, self.node.world.node(self.node.id));
         let (address, rack) = (host.address(), host.rack.clone());
         let call = Register { address, rack, shards: self.shards(), pid: 0, status };
-        self.call(move |state| state.register(id, call, now())).await
+        let serial = self.serial;
+        let serve = move |member: Rc<Member>| async move {
+            // What the log says of this node's replicas must be older than its full report.
+            member.clone().query(|state| state.register(id, call, now())).await?;
+            member.links.borrow_mut().insert(id, serial);
+            Ok(())
+        };
+        self.connection.call(PATIENCE_MS, serve).await
     }
 
     async fn heartbeat(&self, status: Heartbeat) -> Result<Orders> {

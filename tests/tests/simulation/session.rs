@@ -8,7 +8,7 @@ use ringfs_core::{Error, ErrorKind, Result, SessionId};
 use ringfs_rpc::name::{Mutation, Ticket};
 
 use crate::member::Member;
-use crate::runtime::{now_ms, one_in, random, sleep};
+use crate::runtime::{count, now_ms, one_in, random, sleep};
 use crate::world::{SOFT_LIMIT_MS, USER, World, now};
 
 const ATTEMPT_MS: u64 = 3000;
@@ -66,7 +66,14 @@ impl Session {
         if one_in(3) {
             self.member.set(random(0..self.world.members.len() as u64) as usize);
         }
-        self.retry(move |member| member.query(read)).await
+        let serve = move |member: Rc<Member>| async move {
+            let answer = member.clone().query(read).await?;
+            if !member.leads() {
+                count("follower read");
+            }
+            Ok(answer)
+        };
+        self.retry(serve).await
     }
 
     pub async fn renew_leases(&self) -> ! {

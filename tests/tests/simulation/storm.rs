@@ -5,6 +5,7 @@ use std::rc::Rc;
 use ringfs_nvme::sim::Defect;
 
 use crate::network::LATEST_MS;
+use crate::restore::{Backup, back_up};
 use crate::runtime::{Process, count, note, now_ms, one_in, pick, random, skewed, sleep};
 use crate::workload::{self, Role};
 use crate::world::{HARD_LIMIT_MS, MemberHost, NodeHost, Presence, SKEW_MS, World};
@@ -73,8 +74,9 @@ struct Storm {
     end_ms: u64,
 }
 
-/// Each run has its own mix of faults, so that no kind always hides another.
-pub async fn run(world: &Rc<World>) {
+/// Each run has its own mix of faults, so that no kind always hides another. Gives a backup from
+/// some moment of it.
+pub async fn run(world: &Rc<World>) -> Option<Backup> {
     let clients = ROLES.iter().map(|&role| workload::start(world, role)).collect();
     let mut storm = Storm { world: world.clone(), clients, end_ms: 0 };
     restart(world, 1);
@@ -83,16 +85,20 @@ pub async fn run(world: &Rc<World>) {
         faults.extend(std::iter::repeat_n(fault, *pick(&[0, 0, most.div_ceil(3), most])));
     }
     world.weather.set(Some(*pick(&[30, 100, 300, 3000])));
-    let pause_ms = *pick(&[700, 2000]);
+    let (pause_ms, backup_ms, mut backup) = (*pick(&[700, 2000]), random(0..STORM_MS), None);
     while now_ms() < STORM_MS {
         sleep(if one_in(3) { skewed(pause_ms) } else { random(0..pause_ms) }).await;
         restart(world, 2);
+        if backup.is_none() && now_ms() >= backup_ms {
+            backup = back_up(world);
+        }
         if one_in(2) {
             sleep(skewed(200)).await;
             storm.strike(*pick(&faults));
         }
     }
     storm.end().await;
+    backup
 }
 
 /// Starts one in `odds` of the servers that are down, and mends fewer of the disks.

@@ -80,6 +80,13 @@ pub struct MemberHost {
 }
 
 impl MemberHost {
+    fn new(id: u64, weather: &Weather, image: Option<Image>) -> Self {
+        let (process, cut_off_until_ms, is_wiped) = Default::default();
+        let (id, port, clock, image) =
+            (id.into(), Port::new(weather), clock().into(), image.into());
+        Self { id, process, port, clock, cut_off_until_ms, image, is_wiped }
+    }
+
     /// Its process, if that can take part in the log.
     pub fn voter(&self) -> Option<Process> {
         let takes_part = now_ms() >= self.cut_off_until_ms.get() && !self.is_wiped.get();
@@ -132,11 +139,6 @@ pub fn clock() -> Clock {
 impl World {
     pub fn new(plant: Option<Plant>) -> Rc<Self> {
         let weather = Weather::default();
-        let member = |id: u64| {
-            let (process, cut_off_until_ms, image, is_wiped) = Default::default();
-            let (id, port, clock) = (id.into(), Port::new(&weather), clock().into());
-            MemberHost { id, process, port, clock, cut_off_until_ms, image, is_wiped }
-        };
         let (present, racks) = (*pick(&[3, 3, 4, 4, 5]), random(1..4));
         let node = |id| {
             let drives = (0..*pick(&[1, 1, 1, 2])).map(|_| Drive::new(plant)).collect();
@@ -158,9 +160,32 @@ impl World {
                 leader,
             }
         };
-        let members = (0..random(2..4)).map(member).collect();
+        let members = (0..random(2..4)).map(|id| MemberHost::new(id, &weather, None)).collect();
         let nodes: Vec<_> = (0..=present).map(node).collect();
-        let (oracle, (log, fates, is_calm)) = (Oracle::new(&nodes).into(), Default::default());
+        let (oracle, (log, fates, is_calm)) =
+            (Oracle::new(empty_state(), &nodes).into(), Default::default());
+        Rc::new(Self { plant, weather, log, oracle, fates, is_calm, members, nodes })
+    }
+
+    /// The same DataNodes, which are stopped, and new members that start from `image`.
+    pub fn successor(&self, oracle: Oracle, image: Vec<u8>) -> Rc<Self> {
+        let (weather, log) = (Weather::default(), Log::default());
+        log.leader.set(self.log.leader.get());
+        let members =
+            (0..2).map(|id| MemberHost::new(id, &weather, Some((0, image.clone())))).collect();
+        let node = |host: &NodeHost| NodeHost {
+            rack: host.rack.clone(),
+            presence: host.presence.clone(),
+            process: Cell::default(),
+            port: Port::new(&weather),
+            drives: host.drives.clone(),
+            shards: host.shards.clone(),
+            needs_restart: Cell::default(),
+            leader: host.leader.clone(),
+            ..*host
+        };
+        let (nodes, oracle) = (self.nodes.iter().map(node).collect(), oracle.into());
+        let (plant, fates, is_calm) = (self.plant, RefCell::default(), true.into());
         Rc::new(Self { plant, weather, log, oracle, fates, is_calm, members, nodes })
     }
 

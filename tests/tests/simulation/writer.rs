@@ -34,7 +34,11 @@ impl<'a> Writer<'a> {
 
     pub async fn write(&mut self, mut data: &[u8]) -> Result<()> {
         while !data.is_empty() {
-            let Some(chain) = self.chain.as_mut().filter(|it| it.len() < self.block_size) else {
+            // The NameNode may advise a native writer to end its block early.
+            let is_advised = self.placer.dialect == Dialect::Native && one_in(40);
+            let has_room =
+                |it: &&mut Chain| it.len() < self.block_size && !(is_advised && it.len() > 0);
+            let Some(chain) = self.chain.as_mut().filter(has_room) else {
                 self.chain = Some(self.next_block().await?);
                 continue;
             };
@@ -200,7 +204,9 @@ impl Chain {
             return Err(failure);
         }
         if self.acked > 0 {
-            self.resume(placer, Some(failure), deadline_ms).await?;
+            // The native writer first tries the whole chain again, in case a node has restarted.
+            let blames = placer.dialect == Dialect::Java || now_ms() >= deadline_ms || one_in(2);
+            self.resume(placer, blames.then_some(failure), deadline_ms).await?;
             count(if placer.dialect == Dialect::Java {
                 "pipeline updated"
             } else {
