@@ -1,10 +1,11 @@
 //! Carries out what the state asks for.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use ringfs_core::limits::MAX_BLOCK_BYTES;
-use ringfs_core::{BlockId, NodeId, Result, Stamp, error};
+use ringfs_core::{BlockId, Error, NodeId, Result, Stamp, error};
 use ringfs_rpc::Call;
 use ringfs_rpc::data::{NodeAddress, Read};
 use tokio::time::{sleep, timeout};
@@ -16,6 +17,7 @@ use crate::state::{Action, State, patience_ms};
 
 /// A connection ends when it has been silent for long, so a slow call needs others beside it.
 const NUDGE: Duration = Duration::from_secs(10);
+const WARNING_GAP: Duration = Duration::from_secs(5);
 
 impl Node {
     pub fn act(self: &Arc<Self>, pipeline: &mut Pipeline, action: Action) {
@@ -48,6 +50,9 @@ impl Node {
         let node = self.clone();
         tokio::spawn(async move {
             let outcome = node.ask(&target, block, &call).await;
+            if let Err(cause) = &outcome {
+                warn_rarely(&target, block, cause);
+            }
             report(&mut node.pipeline().state, target.id, &call, outcome);
             node.changed.notify_one();
         });
@@ -73,5 +78,15 @@ impl Node {
             outcome = connection.call(call) => outcome,
             _ = timeout(patience, nudge) => Err(error!(Unavailable, "{} did not answer", target.address)),
         }
+    }
+}
+
+/// One fault may fail thousands of calls.
+fn warn_rarely(target: &NodeAddress, block: BlockId, cause: &Error) {
+    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last = LAST.lock();
+    if last.is_none_or(|last| last.elapsed() >= WARNING_GAP) {
+        *last = Some(Instant::now());
+        tracing::warn!("DataNode {} failed an order about block {block}: {cause}", target.address);
     }
 }

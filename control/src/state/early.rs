@@ -1,5 +1,5 @@
-//! Reports that are ahead of a follower's log. They are judged again when the log has caught up, so
-//! that the follower ends with the hints that the leader has.
+//! Reports that are ahead of this member's log. They are judged again when the log has caught up,
+//! so that all members end with the same hints. A leader keeps them too, since it may be deposed.
 
 use std::collections::BTreeMap;
 
@@ -37,14 +37,7 @@ impl State {
     pub(super) fn keep_if_early(&mut self, node: u16, replica: &Replica) {
         let id = replica.block;
         self.early.facts.remove(&(id, node));
-        if self.leader.is_none()
-            && replica.state == ReplicaState::Finalized
-            && self.is_ahead(id, node, Some(replica))
-        {
-            // A log that is replayed from long ago names nodes that have lost their replicas since.
-            if !self.nodes[node].has_reported && self.is_future(id) {
-                self.recount_after(id);
-            }
+        if replica.state == ReplicaState::Finalized && self.is_ahead(id, node, Some(replica)) {
             self.keep(id, node, Some(*replica));
         }
     }
@@ -52,7 +45,7 @@ impl State {
     pub(super) fn keep_removal_if_early(&mut self, node: u16, id: BlockId) {
         if let Some(fact) = self.early.facts.get_mut(&(id, node)) {
             fact.is_removed = true;
-        } else if self.leader.is_none() && self.is_ahead(id, node, None) {
+        } else if self.is_ahead(id, node, None) {
             self.keep(id, node, None);
         }
     }
@@ -63,14 +56,11 @@ impl State {
 
     fn keep(&mut self, id: BlockId, node: u16, replica: Option<Replica>) {
         if self.early.facts.len() == MAX_FACTS {
-            return self.recount_after(id);
+            self.early.recount_after = self.early.recount_after.max(Some(id.sequence()));
+            return;
         }
         let (hint, is_removed) = (Hint::fresh(&self.nodes, node), replica.is_none());
         self.early.facts.insert((id, node), Fact { hint, replica, is_damaged: false, is_removed });
-    }
-
-    fn recount_after(&mut self, id: BlockId) {
-        self.early.recount_after = self.early.recount_after.max(Some(id.sequence()));
     }
 
     fn is_future(&self, id: BlockId) -> bool {
@@ -97,7 +87,7 @@ impl State {
         }
         let has_room = early.facts.len() < MAX_FACTS / 2;
         if early.recount_after.take_if(|last| has_room && *last < next_sequence).is_some() {
-            self.nodes.all.iter_mut().for_each(|node| node.report_due_ms = 0);
+            self.nodes.recount();
         }
     }
 
@@ -109,7 +99,7 @@ impl State {
         self.early.next = slice.get(SLICE).map(|&(key, _)| key);
         slice.truncate(SLICE);
         for ((id, node), fact) in slice {
-            if self.leader.is_none() && self.is_ahead(id, node, fact.replica.as_ref()) {
+            if self.is_ahead(id, node, fact.replica.as_ref()) {
                 continue;
             }
             self.early.facts.remove(&(id, node));

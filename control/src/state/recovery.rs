@@ -4,10 +4,12 @@
 use ringfs_core::limits::MAX_BLOCK_BYTES;
 use ringfs_core::{BlockId, InodeId, NodeId, Replica, ReplicaState, Result, error};
 use ringfs_rpc::data::{Fence, NodeAddress, Seal};
+use ringfs_rpc::roster::Duty;
 
 use super::command::{Op, Sealed};
 use super::leader::PROPOSAL_MS;
 use super::leases::OpenBlock;
+use super::nodes::Nodes;
 use super::{Action, State};
 
 /// How long a step of the first attempt waits for its last node. Later attempts wait longer.
@@ -102,6 +104,27 @@ pub fn choose_length(
 
 pub fn has_whole_chain(open: &OpenBlock, replies: &[(NodeId, Option<Replica>)]) -> bool {
     open.chain.iter().all(|node| replies.iter().any(|(other, _)| other == node))
+}
+
+/// A retired node that is gone counts as having no replica. That a node has none proves the block
+/// empty only if the node cannot have lost it, or no other could have it either.
+fn weigh_denials(
+    open: &OpenBlock,
+    replies: &mut Vec<(NodeId, Option<Replica>)>,
+    nodes: &Nodes,
+    now_ms: u64,
+) {
+    let node = |id| nodes.position(id).map(|position| &nodes[position]);
+    for &id in &open.chain {
+        let is_gone = node(id).is_some_and(|it| it.known.duty == Duty::Retire && it.known.is_dead);
+        if is_gone && replies.iter().all(|reply| reply.0 != id) {
+            replies.push((id, None));
+        }
+    }
+    if !has_whole_chain(open, replies) {
+        let remembers = |id| node(id).is_some_and(|node| node.remembers(open.id, now_ms));
+        replies.retain(|&(id, replica)| replica.is_some() || remembers(id));
+    }
 }
 
 impl State {
@@ -234,7 +257,8 @@ impl State {
         let op = match std::mem::replace(&mut recovery.phase, Phase::Proposed) {
             _ if is_inherited => settled.map(|(len, nodes)| close(len, nodes)),
             Phase::Paused | Phase::Proposed => Some(Op::Recover { file, lease }),
-            Phase::Fencing { replies, .. } => {
+            Phase::Fencing { mut replies, .. } => {
+                weigh_denials(open, &mut replies, &self.nodes, self.now.steady_ms);
                 recovery.looks_further |=
                     has_whole_chain(open, &replies) && replies.iter().all(|it| it.1.is_none());
                 // HBase writes one block, however long it gets.
@@ -269,7 +293,8 @@ impl State {
         let cause = recovery.cause.take().map_or(String::new(), |cause| format!(" ({cause})"));
         let error = error!(
             NoReplicas,
-            "the file stays open until a DataNode that holds block {block} can be reached{cause}"
+            "the file stays open until a DataNode that holds block {block} can be reached, or is \
+             retired{cause}"
         );
         leader.actions.push_back(Action::Recovered { file, outcome: Err(error) });
     }

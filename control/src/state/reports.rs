@@ -42,10 +42,12 @@ enum Verdict {
 }
 
 impl State {
+    /// Call it once this member has caught up with the log. An old entry that is applied after the
+    /// full report would name replicas that are gone.
     pub fn register(&mut self, node: NodeId, call: Register, now: Now) -> Result<()> {
         self.check_allowed(node, &call.address)?;
         self.wake(now);
-        self.nodes.register(node, call, now.steady_ms)?;
+        self.nodes.register(node, call, self.stored.blocks.head.next_sequence, now.steady_ms)?;
         self.judge_nodes();
         Ok(())
     }

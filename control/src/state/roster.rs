@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use foldhash::HashSet;
 use ringfs_core::{NodeId, Result, ensure, error};
 use ringfs_rpc::roster::{Duty, Roster, RosterEntry, SetAllowList, SetDuty};
 
@@ -11,30 +12,31 @@ use super::{Caller, Now, State};
 /// A command that was prepared before a change of duty has been applied after this long.
 const IN_FLIGHT_MS: u64 = 1000;
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Entry {
     Id(NodeId),
     Host(IpAddr),
-    Port(SocketAddr),
+    Port(IpAddr, u16),
 }
 
 impl Entry {
     fn parse(text: &str) -> Option<Self> {
         let id = u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16);
-        let id = id.map(|id| Self::Id(NodeId(id)));
-        id.or(text.parse().ok().map(Self::Host)).or(text.parse().ok().map(Self::Port))
+        let host = text.parse().map(|ip: IpAddr| Self::Host(ip.to_canonical()));
+        let port = text.parse().map(|it: SocketAddr| Self::Port(it.ip().to_canonical(), it.port()));
+        id.map(|id| Self::Id(NodeId(id))).or(host.ok()).or(port.ok())
     }
 }
 
-/// Whether the list admits a node that advertises `address`.
-fn admits(list: &[String], id: NodeId, address: &str) -> bool {
-    let address: Option<SocketAddr> = address.parse().ok();
-    let is_at = |ip: IpAddr| address.is_some_and(|it| it.ip().to_canonical() == ip.to_canonical());
-    list.is_empty()
-        || list.iter().filter_map(|text| Entry::parse(text)).any(|entry| match entry {
-            Entry::Id(listed) => listed == id,
-            Entry::Host(ip) => is_at(ip),
-            Entry::Port(it) => is_at(it.ip()) && address.map(|it| it.port()) == Some(it.port()),
-        })
+/// Tells whether the list admits a node, from its id and the address that it advertises.
+fn gate(list: &[String]) -> impl Fn(NodeId, &str) -> bool + use<> {
+    let entries: HashSet<Entry> = list.iter().filter_map(|text| Entry::parse(text)).collect();
+    move |id, address| {
+        let port = Entry::parse(address);
+        let host = if let Some(Entry::Port(ip, _)) = port { Some(Entry::Host(ip)) } else { None };
+        let names = [Some(Entry::Id(id)), host, host.and(port)];
+        entries.is_empty() || names.iter().flatten().any(|name| entries.contains(name))
+    }
 }
 
 pub fn check_allow_list(call: &SetAllowList) -> Result<()> {
@@ -125,12 +127,13 @@ impl State {
     /// The part of a [`SetAllowList`] that only the leader can judge.
     pub(super) fn check_exclusions(&self, caller: &Caller, call: &SetAllowList) -> Result<()> {
         self.check_superuser(caller)?;
+        let (will_admit, admits) = (gate(&call.entries), gate(&self.stored.allow_list));
         for node in &self.nodes.all {
             let (id, address) = (node.known.id, &node.known.address);
             let is_empty = node.replicas() == Some(0) && node.placed == 0 && node.status.load == 0;
             ensure!(
-                admits(&call.entries, id, address)
-                    || !admits(&self.stored.allow_list, id, address)
+                will_admit(id, address)
+                    || !admits(id, address)
                     || is_empty
                     || self.is_released(node),
                 Busy,
@@ -160,8 +163,9 @@ impl State {
     pub(super) fn set_allow_list(&mut self, caller: &Caller, call: &SetAllowList) -> Result<()> {
         self.check_superuser(caller)?;
         self.stored.allow_list.clone_from(&call.entries);
+        let admits = gate(&call.entries);
         for node in &mut self.nodes.all {
-            if !admits(&call.entries, node.known.id, &node.known.address) {
+            if !admits(node.known.id, &node.known.address) {
                 node.unregister();
             }
         }
@@ -171,7 +175,7 @@ impl State {
 
     pub(super) fn check_allowed(&self, id: NodeId, address: &str) -> Result<()> {
         ensure!(
-            admits(&self.stored.allow_list, id, address),
+            gate(&self.stored.allow_list)(id, address),
             PermissionDenied,
             "DataNode {id} at {address} is not on the cluster's allow-list"
         );

@@ -10,7 +10,7 @@ use std::ops::{Index, IndexMut};
 use foldhash::HashMap;
 use ringfs_core::config::check_label;
 use ringfs_core::limits::MAX_REPORT_BATCH;
-use ringfs_core::{NodeId, Result, ensure, error};
+use ringfs_core::{BlockId, NodeId, Result, ensure, error};
 use ringfs_rpc::data::NodeAddress;
 use ringfs_rpc::inspect::Kept;
 use ringfs_rpc::name::NodeReport;
@@ -100,6 +100,8 @@ pub struct Node {
     /// When it first registered, and whether a full report has ended, since it was last lost.
     first_heard_ms: Option<u64>,
     pub has_reported: bool,
+    /// It has run without a break since before the block of this sequence was created.
+    running_since: u64,
     pub standing: Standing,
     /// Its duty lets it take new blocks.
     pub is_on_duty: bool,
@@ -131,6 +133,12 @@ impl Node {
     pub fn keep(&mut self, len: u64) {
         self.kept.unknown_replicas += 1;
         self.kept.bytes = self.kept.bytes.saturating_add(len);
+    }
+
+    /// Whether it would still have a replica of the block if it ever had one. A node that has been
+    /// restarted may have had a disk replaced.
+    pub fn remembers(&self, block: BlockId, now_ms: u64) -> bool {
+        self.is_live(now_ms) && self.running_since <= block.sequence()
     }
 
     pub fn unregister(&mut self) {
@@ -223,6 +231,7 @@ impl Nodes {
             report_due_ms: 0,
             first_heard_ms: None,
             has_reported: false,
+            running_since: u64::MAX,
             standing: Standing::Away,
             is_on_duty: true,
             assigned_ms: 0,
@@ -248,7 +257,14 @@ impl Nodes {
         self[self.position(id)?].address()
     }
 
-    pub fn register(&mut self, id: NodeId, call: Register, now_ms: u64) -> Result<()> {
+    /// `next_sequence` is that of the next block.
+    pub fn register(
+        &mut self,
+        id: NodeId,
+        call: Register,
+        next_sequence: u64,
+        now_ms: u64,
+    ) -> Result<()> {
         check_label("address", &call.address)?;
         check_label("rack", &call.rack)?;
         let position = self.intern(id).ok_or_else(|| {
@@ -256,6 +272,9 @@ impl Nodes {
         })?;
         self.version += u64::from(self[position].known.rack != call.rack);
         let node = &mut self[position];
+        if node.pid != call.pid || !node.is_live(now_ms) {
+            node.running_since = next_sequence;
+        }
         node.ip = call.address.parse().ok().map(|address: SocketAddr| address.ip().to_canonical());
         (node.known.address, node.known.rack) = (call.address, call.rack);
         (node.shards, node.pid) = (call.shards, call.pid);
@@ -275,6 +294,11 @@ impl Nodes {
     /// Whether a node that was alive before this member started has yet to register.
     pub fn any_awaited(&self) -> bool {
         self.all.iter().any(|node| node.heard_ms.is_none() && !node.known.is_dead)
+    }
+
+    /// Asks every node for a full report.
+    pub fn recount(&mut self) {
+        self.all.iter_mut().for_each(|node| node.report_due_ms = 0);
     }
 
     pub fn set_leads(&mut self, leads: bool) {

@@ -3,6 +3,7 @@
 use ringfs_core::ReplicaState::Finalized;
 use ringfs_core::{BlockId, ErrorKind, NodeId, Replica};
 use ringfs_rpc::name::*;
+use ringfs_rpc::roster::Duty;
 
 use super::cluster::{BLOCK, Cluster, admin, create, delete, ids, kind, reloaded};
 use super::orders::DELAY_MS;
@@ -300,6 +301,25 @@ fn recovery_waits_little_for_a_frozen_node_and_not_at_all_for_a_dead_one() {
         }
         cluster.run(most_ms);
         assert_eq!((cluster.stat("/f").is_open, cluster.stat("/f").len), (false, 30));
+    }
+}
+
+#[test]
+fn a_node_without_a_replica_proves_a_block_empty_only_if_it_cannot_have_lost_one() {
+    for has_restarted in [false, true] {
+        let mut cluster = Cluster::started("aa");
+        cluster.call(create("/f", Start::WithBlock)).unwrap();
+        cluster.node(NodeId(2)).is_up = false;
+        cluster.node(NodeId(1)).is_up = !has_restarted;
+        cluster.run(5000);
+        cluster.reconnect(NodeId(1));
+        let recover = || RecoverLease { path: "/f".into() };
+        if has_restarted {
+            assert_eq!(kind(cluster.call(recover())), ErrorKind::NoReplicas);
+            cluster.assign(NodeId(2), Duty::Retire);
+        }
+        cluster.call(recover()).unwrap();
+        assert_eq!(cluster.report().blocks, 0);
     }
 }
 
