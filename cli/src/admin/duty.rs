@@ -15,7 +15,7 @@ use crate::text::time;
 const STUCK: Duration = Duration::from_secs(15);
 /// The leader counts those blocks less often in a large cluster, so that time grows with it.
 const BLOCKS_PER_STUCK_SECOND: u64 = 100_000;
-/// Between two looks at the open files.
+/// Before each look at the open files. A live native writer leaves the node sooner by itself.
 const OPEN_FILES_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -158,7 +158,7 @@ async fn wait_until_free(
     let blocks = shell.client.report().await?.blocks;
     let stuck = STUCK + Duration::from_secs(blocks / BLOCKS_PER_STUCK_SECOND);
     let (mut fewest, mut idle) = (u64::MAX, Duration::ZERO);
-    let (mut named, mut next_naming) = (HashSet::new(), start);
+    let (mut named, mut next_naming) = (HashSet::new(), start + OPEN_FILES_INTERVAL);
     loop {
         let roster = shell.client.roster().await?;
         let serves = |node: &&RosterEntry| node.is_live && node.duty == Duty::Serve;

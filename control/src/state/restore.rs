@@ -201,7 +201,7 @@ impl State {
         self.check_superuser(caller)?;
         if self.stored.blocks.head.estate == Estate::Kept {
             self.stored.blocks.head.estate = Estate::Released;
-            self.recount();
+            self.nodes.recount();
         }
         Ok(())
     }
@@ -238,12 +238,7 @@ impl State {
         }
         if heritage.replicas.len() < MAX_CHANGED / 2 && std::mem::take(&mut heritage.has_overflowed)
         {
-            self.recount();
+            self.nodes.recount();
         }
-    }
-
-    /// Asks every node for a full report.
-    fn recount(&mut self) {
-        self.nodes.all.iter_mut().for_each(|node| node.report_due_ms = 0);
     }
 }

@@ -137,12 +137,7 @@ fn an_old_member_does_not_mix_with_a_restored_cluster() {
 #[test]
 fn a_backup_replaces_nothing_by_itself_and_a_restore_refuses_damage_and_used_folders() {
     let mut cluster = Cluster::start(0);
-    // Long names make a backup of several parts.
-    let names: Vec<_> = (0..12_000).map(|number| format!("/{number:0>200}")).collect();
-    for names in names.chunks(2000) {
-        cluster
-            .ok(&[&["mkdir"][..], &names.iter().map(String::as_str).collect::<Vec<_>>()].concat());
-    }
+    cluster.ok(&["mkdir", "/dir"]);
     let bytes = objects(&cluster, &["backup", "backup"])[0]["bytes"].as_u64().unwrap();
     let metadata = fs::metadata(cluster.path("backup")).unwrap();
     assert_eq!((metadata.len(), metadata.permissions().mode() & 0o777), (bytes, 0o600));
@@ -164,5 +159,43 @@ fn a_backup_replaces_nothing_by_itself_and_a_restore_refuses_damage_and_used_fol
         assert_has(&fails(&mut restoring(&cluster, "damaged")), "damaged: ");
     }
     restore(&mut cluster, "backup");
-    assert_eq!(report(&cluster)["totals"]["directories"], 12_001);
+    assert_eq!(report(&cluster)["totals"]["directories"], 2);
+}
+
+/// Collects a backup, and lets something happen after its first part.
+struct Meddler<F>(Vec<u8>, Option<F>);
+
+impl<F: FnOnce()> Write for Meddler<F> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        if let Some(meddle) = self.1.take() {
+            meddle();
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_backup_is_of_one_moment_or_fails() {
+    let mut cluster = Cluster::with(Setup { namenodes: 3, datanodes: 0, ..Setup::default() });
+    // Long names make a backup of several parts.
+    let names: Vec<_> = (0..12_000).map(|number| format!("/tree/{number:0>200}")).collect();
+    for names in names.chunks(2000) {
+        cluster
+            .ok(&[&["mkdir", "-p"][..], &names.iter().map(String::as_str).collect::<Vec<_>>()]
+                .concat());
+    }
+    let client = connect(&cluster);
+    let fail_over = || drop(cluster.ok(&["admin", "failover"]));
+    let failure = client.backup(&mut Meddler(Vec::new(), Some(fail_over))).unwrap_err();
+    assert_has(&failure.message, "take it again");
+
+    let mut whole = Meddler(Vec::new(), Some(|| drop(cluster.ok(&["rm", "-r", "/tree"]))));
+    assert!(client.backup(&mut whole).unwrap() > 2 << 20);
+    fs::write(cluster.path("backup"), whole.0).unwrap();
+    restore(&mut cluster, "backup");
+    assert_eq!(connect(&cluster).list("/tree").unwrap().len(), 12_000);
 }

@@ -1,6 +1,6 @@
 //! The commands about DataNodes, and the open files that hold them up.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 
 use ringfs_client::{Duty, ErrorKind};
 use ringfs_core::config::ByteSize;
@@ -13,9 +13,15 @@ fn a_drain_names_the_open_file_that_holds_it_up_and_ends_when_its_lease_is_broke
     let mut cluster = Cluster::start(2);
     let (client, data) = (connect(&cluster), random_bytes(1, 40_000));
     client.write("/closed", &data, &layout(1, 4096)).unwrap();
-    let mut writer = client.create("/logs/open", &layout(1, 1 << 20)).unwrap();
-    writer.write_all(b"flushed").unwrap();
-    writer.hflush().unwrap();
+    // While its runtime is not driven, this writer hangs, and so does not leave the node.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let writer = runtime.block_on(async {
+        let client = ringfs_client::Client::connect(&cluster.url()).await.unwrap();
+        let mut writer = client.create("/logs/open", &layout(1, 1 << 20)).await.unwrap();
+        writer.write_all(b"flushed").await.unwrap();
+        writer.hflush().await.unwrap();
+        writer
+    });
     let open = objects(&cluster, &["open-files"]);
     assert_eq!((open.len(), &open[0]["path"]), (1, &"/logs/open".into()));
     assert!(objects(&cluster, &["open-files", "/closed"]).is_empty());
@@ -33,7 +39,7 @@ fn a_drain_names_the_open_file_that_holds_it_up_and_ends_when_its_lease_is_broke
     let output = drain.wait_with_output().unwrap();
     assert!(output.status.success());
     assert_has(&String::from_utf8(output.stdout).unwrap(), "drained, can be stopped");
-    assert!(writer.close().is_err());
+    assert!(runtime.block_on(writer.close()).is_err());
 
     let node = cluster.node_at(address).unwrap();
     cluster.kill(node);
