@@ -78,20 +78,23 @@ impl Asking<'_> {
 
     pub fn open_files(&self, call: &ListOpenFilesRequest) -> Outcome<ListOpenFilesResponse> {
         let prefix = call.path.as_deref().unwrap_or("/");
-        let (files, has_more) = self.view().open_files(InodeId(call.id.max(0) as u64), prefix)?;
-        let mut response =
-            ListOpenFilesResponse { types: call.types.clone(), ..Default::default() };
-        // The other type asks for files on nodes that are being taken out.
-        if call.types.is_empty() || call.types.contains(&OPEN_FILES_ALL) {
-            response.has_more = has_more;
-            response.entries.extend(files.into_iter().map(|file| OpenFilesBatchResponse {
-                id: file.id.0 as i64,
-                path: file.path,
-                client_name: file.client,
-                client_machine: file.machine,
-            }));
-        }
-        Ok(response)
+        let (view, after) = (self.view(), InodeId(call.id.max(0) as u64));
+        let (files, has_more) = if call.types.is_empty() || call.types.contains(&OPEN_FILES_ALL) {
+            view.open_files(after, prefix)?
+        } else {
+            view.blocking_files(after, prefix)?
+        };
+        let entries = files.into_iter().map(|file| OpenFilesBatchResponse {
+            id: file.id.0 as i64,
+            path: file.path,
+            client_name: file.client,
+            client_machine: file.machine,
+        });
+        Ok(ListOpenFilesResponse {
+            entries: entries.collect(),
+            has_more,
+            types: call.types.clone(),
+        })
     }
 
     /// The cookie is the id of the last file that was given.

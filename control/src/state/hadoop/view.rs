@@ -3,13 +3,15 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use ringfs_core::{ErrorKind, InodeId, Result, ensure};
+use ringfs_core::{ErrorKind, InodeId, NodeId, Result, ensure};
 use ringfs_rpc::name::{Attributes, LocatedBlock, Summary};
+use ringfs_rpc::roster::Duty;
 
 use super::paths;
 use crate::state::access::{Below, EXECUTE, Guard, READ, WRITE};
 use crate::state::blocks::Health;
 use crate::state::caller::{Protocol, Who};
+use crate::state::leases::OpenBlock;
 use crate::state::namespace::Extent;
 use crate::state::{Caller, Now, State};
 
@@ -160,10 +162,27 @@ impl<'a> View<'a> {
     /// A page of the open files at or below `prefix`, and whether more follow. `after` is the last
     /// id of the page before, or zero.
     pub fn open_files(&self, after: InodeId, prefix: &str) -> Result<(Vec<OpenFile>, bool)> {
+        self.leased_files(after, prefix, |_| true)
+    }
+
+    /// As [`open_files`](Self::open_files), but only those being written to a draining node.
+    pub fn blocking_files(&self, after: InodeId, prefix: &str) -> Result<(Vec<OpenFile>, bool)> {
+        let drains = |node: &NodeId| self.state.duty(*node) == Duty::Drain;
+        self.leased_files(after, prefix, |open| open.is_some_and(|it| it.chain.iter().any(drains)))
+    }
+
+    fn leased_files(
+        &self,
+        after: InodeId,
+        prefix: &str,
+        is_wanted: impl Fn(Option<&OpenBlock>) -> bool,
+    ) -> Result<(Vec<OpenFile>, bool)> {
         let (namespace, leases) = (&self.state.stored.namespace, &self.state.stored.leases);
         let Some(top) = self.searched(prefix)? else { return Ok((Vec::new(), false)) };
         let rest = leases.files.iter_from(&slot_after(after));
-        let mut rest = rest.filter(|(slot, _)| namespace.is_within(**slot, top));
+        let mut rest = rest.filter(|(slot, lease)| {
+            is_wanted(lease.block.as_ref()) && namespace.is_within(**slot, top)
+        });
         let (slots, leases): (Vec<u32>, Vec<_>) = rest.by_ref().take(PAGE).unzip();
         let files = (slots.iter().zip(leases).zip(namespace.paths(&slots)))
             .map(|((&slot, lease), path)| {

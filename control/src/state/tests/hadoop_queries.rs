@@ -3,6 +3,7 @@
 use ringfs_core::ErrorKind::*;
 use ringfs_core::{InodeId, NodeId, Result};
 use ringfs_rpc::name::*;
+use ringfs_rpc::roster::{Duty, SetDuty};
 
 use super::cluster::{Cluster, create, delete, hadoop_create, ids, kind};
 use crate::state::Reply;
@@ -158,4 +159,30 @@ fn a_bad_path_or_shape_is_refused_as_hdfs_refuses_it() {
         assert_eq!(kind(cluster.hadoop("c", Request::Create(call))), expected);
     }
     assert_eq!(cluster.stat("/").children, 0);
+}
+
+#[test]
+fn only_a_file_with_an_open_block_on_a_draining_node_blocks_it() {
+    let mut cluster = Cluster::new("a");
+    cluster.call(create("/empty", Start::Open)).unwrap();
+    let node = cluster.flush("/written", 4).1.nodes[0].id;
+    for (duty, expected) in [(Duty::Serve, None), (Duty::Drain, Some("/written"))] {
+        cluster.call(SetDuty { node, duty }).unwrap();
+        let (files, _) = cluster.view().blocking_files(InodeId(0), "/").unwrap();
+        assert!(files.iter().map(|file| &file.path).eq(expected), "{files:?}");
+    }
+}
+
+#[test]
+fn a_follower_that_knows_of_no_good_replica_leaves_the_block_to_the_leader() {
+    let mut cluster = Cluster::new("a");
+    let block = cluster.put("/f", &[1]).remove(0);
+    let locate = |cluster: &Cluster| {
+        let view = cluster.follower.hadoop(&cluster.caller, None, cluster.now);
+        view.block_locations("/f", 0, 1).map(|mut found| found.blocks.remove(0).located)
+    };
+    assert_eq!(locate(&cluster), Ok(block));
+    cluster.now.steady_ms += 60_000;
+    assert_eq!(kind(locate(&cluster)), NotLeader);
+    assert_eq!(cluster.view().block_locations("/f", 0, 1).unwrap().blocks.len(), 1);
 }
