@@ -104,6 +104,14 @@ impl Replicas {
         views.max_by(|one, other| rank(one).cmp(&rank(other)))
     }
 
+    /// Whether the node may claim that it has no replica of `block`, which others take for proof
+    /// that none of its bytes were flushed.
+    fn check_absence(&self, block: BlockId) -> Result<()> {
+        let is_sure = !self.host.lacks_a_device();
+        ensure!(is_sure, Io, "block {block} may lie on a device that this DataNode could not open");
+        Ok(())
+    }
+
     /// A replica that has at least this stamp and this length.
     fn readable(&self, block: BlockId, stamp: Stamp, len: u64) -> Result<View<'_>> {
         let (_, view) = self.find(block).ok_or_else(|| rules::missing(block))?;
@@ -159,7 +167,10 @@ impl Replicas {
 
     pub async fn visible_length(&self, call: VisibleLength) -> Result<u64> {
         self.lock(call.block, async |open| {
-            let replica = self.held(call.block, open).ok_or_else(|| rules::missing(call.block))?;
+            let Some(replica) = self.held(call.block, open) else {
+                self.check_absence(call.block)?;
+                return Err(rules::missing(call.block));
+            };
             rules::read(replica, call.stamp, 0)?;
             Ok(open.as_ref().map_or(replica.len, |open| open.visible.get()))
         })

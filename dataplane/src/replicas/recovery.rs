@@ -35,12 +35,7 @@ impl Replicas {
         self.sync_all().await;
         let durable = noted.iter().find(|store| store.volume().health().is_ok());
         durable.ok_or_else(|| error!(Io, "no device of this DataNode can record a fence"))?;
-        ensure!(
-            !self.host.lacks_a_device(),
-            Io,
-            "block {block} may lie on a device that this DataNode could not open"
-        );
-        Ok(())
+        self.check_absence(block)
     }
 
     /// Whether a writer with `stamp` may start a replica of `block`.

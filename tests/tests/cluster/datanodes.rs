@@ -1,21 +1,15 @@
-//! DataNodes with several devices, and with little memory.
+//! DataNodes with several devices, with little memory, and with NameNodes that come and go.
 
 use std::io::Write;
 
 use futures_util::future::try_join_all;
 use ringfs_client::CreateOptions;
-use ringfs_core::config::{ByteSize, DeviceConfig};
+use ringfs_core::config::ByteSize;
 use ringfs_core::limits::{KIB, MIB};
 
 use crate::client::{assert_holds, blocks_of, connect};
-use crate::harness::{Cluster, Setup, eventually, random_bytes};
-
-fn devices(names: &[&str]) -> Vec<DeviceConfig> {
-    names
-        .iter()
-        .map(|name| DeviceConfig { path: name.into(), capacity: ByteSize::gib(1) })
-        .collect()
-}
+use crate::disks::devices;
+use crate::harness::{Cluster, Node, Setup, eventually, random_bytes};
 
 #[test]
 fn blocks_spread_over_devices_which_may_be_reordered_and_added() {
@@ -70,4 +64,20 @@ fn full_pools_neither_deadlock_nor_grow() {
         let peak: usize = peak.trim_end_matches("kB").trim().parse().unwrap();
         assert!(peak * KIB < 48 * data.len() / 2, "a DataNode grew to {peak} KiB");
     }
+}
+
+#[test]
+fn a_node_learns_the_other_namenodes_from_one_and_remembers_them() {
+    let mut cluster = Cluster::prepare(Setup { namenodes: 3, ..Setup::default() });
+    let (node, first) = (Node::Data(1), cluster.address(Node::Name(1)).to_owned());
+    cluster.edit_datanodes(|config| config.namenodes = vec![first.clone()]);
+    cluster.start_all().unwrap();
+    cluster.put("/before", b"bytes");
+
+    cluster.freeze(Node::Name(1));
+    cluster.kill(node);
+    cluster.restart(node).unwrap();
+    cluster.wait_ready().unwrap();
+    cluster.put("/after", b"bytes");
+    assert_eq!(cluster.cat("/before"), cluster.cat("/after"));
 }

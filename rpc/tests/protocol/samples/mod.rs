@@ -252,7 +252,8 @@ fn variants(samples: &mut Samples) {
     samples.part("Changes", Changes::default());
     samples.part("ReportPart", ReportPart::Changes);
     samples.part("ReplicaState", [Writing, Interrupted]);
-    samples.part("Stage", [Stage::Continue, Stage::Resume { min_stamp: Stamp(1), min_len: 2 }]);
+    let resume = Stage::Resume { min_stamp: Stamp(1), min_len: 2 };
+    samples.part("Stage", [Stage::Continue, resume, Stage::Copy { len: 1 }]);
     samples.part("Commit", [Commit::None, Commit::Flush, Commit::Sync]);
     samples.part("CellFormat", CellFormat::default());
 }

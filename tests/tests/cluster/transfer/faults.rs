@@ -15,9 +15,13 @@ use super::script::{Block, request};
 use crate::harness::{Cluster, Node, eventually, random_bytes, signal};
 
 fn transfer(block: &Block, acked: usize) {
+    assert!(try_transfer(block, acked));
+}
+
+fn try_transfer(block: &Block, acked: usize) -> bool {
     let targets = block.nodes[1..].iter().map(Into::into).collect();
     let op = OpTransferBlock { header: block.header(acked), targets };
-    block.dial().ask(OP_TRANSFER, &op).unwrap();
+    block.dial().ask(OP_TRANSFER, &op).is_ok()
 }
 
 #[test]
@@ -54,6 +58,35 @@ fn a_dead_node_is_named_by_position_or_address_and_then_replaced() {
         stream.close(10);
         fresh.assert_holds(&data[..10]);
         cluster.start_all().unwrap();
+    }
+}
+
+#[test]
+fn a_frozen_node_is_named_and_can_later_be_given_the_block_again() {
+    let mut cluster = Cluster::start(3);
+    let data = random_bytes(1, 2 * MIB);
+    for (victim, survivor) in [(1, 2), (2, 1)] {
+        let all = Block::new(&cluster, victim as u64);
+        let mut stream = all.clone().create();
+        stream.stream(&data, 0..MIB);
+        stream.flush();
+        cluster.freeze(Node::Data(victim + 1));
+        stream.stream(&data, MIB..MIB + 512);
+        let statuses = [vec![STATUS_SUCCESS; victim], vec![STATUS_ERROR]].concat();
+        assert_eq!(stream.try_flush(), Err(statuses));
+
+        let mut block = all.on(&[0, survivor]);
+        let mut stream = block.open(STAGE_STREAMING_RECOVERY, MIB, 2).unwrap();
+        stream.stream(&data, MIB..MIB + 4096);
+        stream.flush();
+        // It comes back with a stale replica.
+        cluster.thaw(Node::Data(victim + 1));
+        block.nodes = all.on(&[0, victim]).nodes;
+        eventually("the node takes a copy", || try_transfer(&block, MIB + 4096));
+        let mut stream = block.open(STAGE_STREAMING_RECOVERY, MIB + 4096, 3).unwrap();
+        stream.stream(&data, MIB + 4096..data.len());
+        stream.close(data.len());
+        block.assert_holds(&data);
     }
 }
 
@@ -95,7 +128,7 @@ fn a_close_is_recovered_whichever_nodes_had_finished_it() {
 
 #[test]
 fn a_fence_stops_a_writer_even_before_it_has_begun() {
-    let cluster = Cluster::start(1);
+    let mut cluster = Cluster::start(1);
     let (mut begun, mut late) = (Block::new(&cluster, 0), Block::new(&cluster, 1));
     let mut stream = begun.create();
     stream.packet(b"ringfs", 0..4);
@@ -107,6 +140,9 @@ fn a_fence_stops_a_writer_even_before_it_has_begun() {
     assert_eq!(stream.try_flush(), Err(vec![STATUS_ERROR]));
     assert!(begun.open(STAGE_APPEND, 4, 1).is_err());
     begun.assert_holds(b"ring");
+    cluster.kill(Node::Data(1));
+    cluster.edit_datanodes(|config| config.shards = Some(3));
+    cluster.start_all().unwrap();
     assert!(late.open(STAGE_CREATE, 0, 0).err().unwrap().message().contains("was recovered"));
 }
 

@@ -4,3 +4,5 @@ mod faults;
 mod reads;
 mod script;
 mod writes;
+
+pub use script::Block;

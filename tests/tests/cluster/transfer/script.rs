@@ -51,6 +51,11 @@ impl Block {
         Self { nodes: positions.iter().map(|at| self.nodes[*at].clone()).collect(), ..self.clone() }
     }
 
+    /// Another block on the same nodes.
+    pub fn named(&self, id: BlockId) -> Self {
+        Self { id, ..self.clone() }
+    }
+
     pub fn header(&self, len: usize) -> ClientOperationHeader {
         let block = ExtendedBlock::new(&pool_id(self.cluster), self.id, self.stamp, len as u64);
         ClientOperationHeader { base_header: BaseHeader { block } }
