@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 use parking_lot::{Mutex, MutexGuard};
 use ringfs_client::transport::DataNodes;
 use ringfs_core::limits::MIB;
-use ringfs_core::{Error, LeaderId, Result, error};
+use ringfs_core::{Error, LeaderId, NodeId, Result, error};
 use ringfs_rpc::Role;
 use ringfs_rpc::members::Members;
 use ringfs_rpc::name::{ClusterReport, MemberReport};
@@ -60,6 +61,8 @@ pub struct Node {
     pub relay: Relay,
     pub network: Network,
     pub datanodes: DataNodes,
+    /// The connection on which each DataNode has registered last.
+    pub registered: Mutex<HashMap<NodeId, u64>>,
     lead_rounds: Rounds,
     follow_rounds: Rounds,
     checkpoint_rounds: Rounds,
@@ -112,6 +115,7 @@ impl Node {
             relay: Relay::new(network.clone()),
             network,
             datanodes,
+            registered: Mutex::default(),
             lead_rounds,
             follow_rounds,
             checkpoint_rounds,

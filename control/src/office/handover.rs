@@ -12,8 +12,11 @@ use crate::node::{Node, stopped};
 use crate::raft::messages::{Govern, ReadIndex};
 use crate::relay::Patience;
 
-/// For each of the steps: the successor catches up, calls drain, and the successor is elected.
-const STEP_TIMEOUT: Duration = Duration::from_secs(2);
+/// For a successor that an operator names to answer, and for calls to drain.
+const SHORT: Duration = Duration::from_secs(2);
+/// For the successor to catch up, while calls go on, and for it to be elected.
+const LONG: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(1);
 const ROOM_CHECK: Duration = Duration::from_millis(250);
 /// Lets the calls that were held during a handover be answered.
@@ -31,9 +34,10 @@ impl Node {
     /// Hands over before a stop, if this member leads and another can.
     pub async fn resign(&self) {
         if self.leads() && !self.is_sole() {
-            match self.transfer(None).await {
-                Ok(_) => sleep(LAST_ANSWERS).await,
-                Err(cause) => tracing::info!("stopping without a handover: {cause}"),
+            match timeout(STOP_TIMEOUT, self.transfer(None)).await {
+                Ok(Ok(_)) => sleep(LAST_ANSWERS).await,
+                Ok(Err(cause)) => tracing::info!("stopping without a handover: {cause}"),
+                Err(_) => tracing::info!("stopping before the handover is done"),
             }
         }
     }
@@ -62,16 +66,18 @@ impl Node {
         if id == self.identity.member {
             return Ok(address);
         }
+        let is_reached = || self.office.reaches(id);
+        ensure!(until(SHORT, is_reached).await, Refused, "{address} cannot be reached");
         let last = || self.log.last().map(|last| last.index);
         let lags = || error!(Refused, "{address} lags too far behind to lead; try again later");
         let goal = last();
-        if !self.until(id, || self.matched(id) >= goal).await {
+        if !self.while_reached(id, LONG, || self.matched(id) >= goal).await {
             return Err(lags());
         }
         self.pipeline().pause(reign)?;
         self.office.alert.notify_one();
         let is_drained = || self.pipeline().is_drained() && self.matched(id) >= last();
-        let is_ready = self.until(id, is_drained).await;
+        let is_ready = self.while_reached(id, SHORT, is_drained).await;
         self.pipeline().resume();
         self.office.alert.notify_one();
         if !is_ready {
@@ -83,18 +89,20 @@ impl Node {
         self.pipeline().follow();
         self.raft.trigger().transfer_leader(id).await.map_err(stopped)?;
         let other = || self.relay.leader().filter(|leader| leader.id != self.identity.member);
-        self.until(id, || other().is_some()).await;
+        // A failed handover ends in an election, which this member may win.
+        self.while_reached(id, LONG, || other().is_some() || self.leads()).await;
         other().map(|leader| leader.address).ok_or_else(|| self.pipeline().not_leader())
     }
 
-    /// Gives whether `condition` came true in time, while `successor` could be reached.
-    async fn until(&self, successor: u64, condition: impl Fn() -> bool) -> bool {
-        let wait = async {
-            while !condition() && self.office.reaches(successor) {
-                sleep(POLL).await;
-            }
-        };
-        timeout(STEP_TIMEOUT, wait).await.is_ok() && self.office.reaches(successor)
+    /// As [`until`], but it gives up when `member` goes out of reach.
+    async fn while_reached(
+        &self,
+        member: u64,
+        limit: Duration,
+        condition: impl Fn() -> bool,
+    ) -> bool {
+        let is_reached = || self.office.reaches(member);
+        until(limit, || condition() || !is_reached()).await && is_reached()
     }
 
     fn successor(&self, to: Option<&str>) -> Result<Member> {
@@ -109,7 +117,16 @@ impl Node {
         };
         let member = members.at(address)?;
         ensure!(members.is_voter(member.id), Refused, "{address} has yet to catch up");
-        ensure!(self.office.reaches(member.id), Refused, "{address} cannot be reached");
         Ok(member.clone())
     }
+}
+
+/// Gives whether `condition` came true in time.
+async fn until(limit: Duration, condition: impl Fn() -> bool) -> bool {
+    let wait = async {
+        while !condition() {
+            sleep(POLL).await;
+        }
+    };
+    timeout(limit, wait).await.is_ok()
 }

@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use ringfs_core::limits::{KIB, MIB};
@@ -25,7 +26,11 @@ const ANSWER_WEIGHT_BYTES: usize = 16 * KIB;
 /// The NameNode sends no bulk bytes.
 type Answers = Outbox<[u8; 0]>;
 
+static LINKS: AtomicU64 = AtomicU64::new(0);
+
 pub struct Link {
+    /// Tells this connection from all others.
+    pub serial: u64,
     host: IpAddr,
     inner: Mutex<Inner>,
     queued: Notify,
@@ -45,7 +50,7 @@ struct Inner {
 impl Link {
     pub fn new(host: IpAddr) -> Self {
         let (inner, queued, sent, closed, outer) = Default::default();
-        Self { host, inner, queued, sent, closed, outer }
+        Self { serial: LINKS.fetch_add(1, Relaxed), host, inner, queued, sent, closed, outer }
     }
 
     /// A link for one call of a client at `host`, whose answer is the reply to the [`Forwarded`]

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use openraft::raft::TransferLeaderRequest;
 use openraft::type_config::alias::SnapshotOf;
@@ -24,11 +23,7 @@ use crate::raft::messages::{
 };
 use crate::raft::{Image, Types};
 
-static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
-
 pub struct Member {
-    /// Tells this connection from all others.
-    serial: u64,
     node: Arc<Node>,
     link: Arc<Link>,
     /// The caller has shown that it meant this member.
@@ -45,8 +40,7 @@ impl Member {
     pub fn new(node: Arc<Node>, link: Arc<Link>) -> Self {
         let hadoop = Adapter::new(node.clone(), link.clone());
         let native = User::new(node.clone(), link.clone(), String::new());
-        let serial = CONNECTIONS.fetch_add(1, Relaxed);
-        Self { serial, node, link, expected: false, draft: None, hadoop, native }
+        Self { node, link, expected: false, draft: None, hadoop, native }
     }
 
     fn expect(&mut self, Expect { incarnation, member }: Expect) -> Result<()> {
@@ -123,7 +117,7 @@ fn begun(draft: Option<Draft>) -> Result<Draft> {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        self.node.office.closed(self.serial);
+        self.node.office.closed(self.link.serial);
     }
 }
 
@@ -156,7 +150,7 @@ impl Session for Member {
                 link.reply::<Enquire>(id, Ok(Standing::Member { cluster, incarnation, member }));
             }
             Pulse::OPCODE => {
-                link.reply::<Pulse>(id, Ok(node.feel(self.serial, &codec::decode(body)?)));
+                link.reply::<Pulse>(id, Ok(node.feel(self.link.serial, &codec::decode(body)?)));
             }
             HandOver::OPCODE => {
                 link.reply::<HandOver>(id, self.hand_over(codec::decode(body)?).await);

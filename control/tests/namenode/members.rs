@@ -55,6 +55,9 @@ async fn a_follower_names_the_leader_and_takes_every_call() {
     let register = Register { address, rack, shards: 1, pid: 1, status: status.clone() };
     datanode.call(&register).await.unwrap();
     assert_eq!(datanode.call(&status).await.unwrap().leader, None);
+    let successor = cluster.dial(follower, Role::DataNode(NodeId(7))).await;
+    successor.call(&register).await.unwrap();
+    assert_eq!(datanode.call(&status).await.unwrap_err().kind, ErrorKind::Unavailable);
 }
 
 #[tokio::test]

@@ -221,7 +221,7 @@ fn a_removal_that_would_lose_the_quorum_is_refused() {
 fn flip(cluster: &Cluster, node: Node, file: &str) {
     let path = cluster.dir(node).join(file);
     let mut bytes = fs::read(&path).unwrap();
-    bytes[30] ^= 1;
+    bytes[20] ^= 1;
     fs::write(path, bytes).unwrap();
 }
 
