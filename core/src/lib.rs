@@ -10,6 +10,7 @@ pub mod limits;
 pub mod path;
 mod replica;
 pub mod text;
+pub mod tiers;
 
 pub use cells::CellFormat;
 pub use error::{Culprit, Error, ErrorKind, Result};
