@@ -31,6 +31,7 @@ thread_local! {
 pub struct DataNode {
     pub world: Rc<World>,
     pub id: NodeId,
+    pub pid: u32,
     pub shards: Vec<Replicas>,
     pub agent: Rc<Agent>,
     /// By the next node, and the length of the chain after it.
@@ -84,7 +85,6 @@ pub fn start(world: &Rc<World>, id: NodeId) {
         }
         let mut drives = host.drives.clone();
         let lacks_a_device = drives.len() > 1 && !world.is_calm.get() && one_in(8);
-        host.needs_restart.set(lacks_a_device);
         if lacks_a_device {
             count("started without a disk");
             drives.remove(random(0..2) as usize);
@@ -98,13 +98,15 @@ pub fn start(world: &Rc<World>, id: NodeId) {
                 spawn(async move { store.run().await });
             }
         }
+        host.needs_restart.set(lacks_a_device);
         world.fates.borrow_mut().fetches.retain(|(node, _)| *node != id);
         let (hurries, hurried, links) = Default::default();
         let agent = Rc::new(Agent { world: world.clone(), id, lacks_a_device, hurries, hurried });
         let most_writers = *pick(&[1, 100, 100]);
         let shard = |stores| Replicas::new(stores, most_writers, agent.clone());
         let shards = stores.into_iter().map(shard).collect();
-        let node = Rc::new(DataNode { world: world.clone(), id, shards, agent, links });
+        let pid = random(1..1 << 22) as u32;
+        let node = Rc::new(DataNode { world: world.clone(), id, pid, shards, agent, links });
         spawn(node.clone().tick());
         spawn(node.clone().scrub());
         (0..world.members.len()).for_each(|member| spawn(reporter::run(node.clone(), member)));

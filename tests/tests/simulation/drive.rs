@@ -16,6 +16,8 @@ use crate::world::Plant;
 
 /// The bytes by which a place in a replica is found on the device.
 const PATTERN_BYTES: usize = 12;
+/// Nobody swaps a disk so fast that its node never counts as silent.
+const SWAP_MS: u64 = 7000;
 
 pub struct Drive {
     pub device: RefCell<Rc<SimDevice>>,
@@ -70,7 +72,9 @@ impl Drive {
 
     /// Gives a store for each shard. It takes time, so that it can be interrupted too.
     pub async fn open(self: &Rc<Self>, shards: u16, pool: &Rc<Pool>) -> Vec<Rc<Store>> {
-        if self.is_lost.take() {
+        if self.is_lost.get() {
+            sleep(SWAP_MS).await;
+            self.is_lost.set(false);
             count("disk replaced");
             self.device.replace(SimDevice::new(self.capacity, random(0..u64::MAX)));
         }

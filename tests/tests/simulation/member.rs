@@ -201,14 +201,14 @@ impl Member {
         self.drive(read)
     }
 
-    /// A follower asks the leader how far the log is committed.
-    pub async fn query<T>(self: Rc<Self>, read: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        let Some(leader) = self.world.leader().filter(|_| !self.leads()) else {
-            return self.answer_as_leader(read).await;
+    /// Ends when all that was committed before is applied. A follower asks the leader what that is.
+    pub async fn barrier(&self) -> Result<()> {
+        let index = match self.world.leader().filter(|_| !self.leads()) {
+            Some(leader) => leader.port.dial().call(PATIENCE_MS, async |it| it.read_index()).await,
+            None => self.read_index(),
         };
-        let index = leader.port.dial().call(PATIENCE_MS, async |it| it.read_index()).await?;
-        self.catch_up(index).await;
-        self.drive(read)
+        self.catch_up(index?).await;
+        Ok(())
     }
 
     fn submit(&self, call: Call, waiter: Waiter) {

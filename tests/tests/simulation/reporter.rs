@@ -41,12 +41,17 @@ pub async fn run(node: Rc<DataNode>, member: usize) {
 }
 
 impl Link<'_> {
+    /// All calls but heartbeats wait as a query does, so that they are never ahead of the log.
     async fn call<T: 'static>(
         &self,
+        waits: bool,
         serve: impl FnOnce(&mut State) -> Result<T> + 'static,
     ) -> Result<T> {
         let (id, serial) = (self.node.id, self.serial);
         let serve = move |member: Rc<Member>| async move {
+            if waits {
+                member.barrier().await?;
+            }
             let is_latest = member.links.borrow().get(&id) == Some(&serial);
             ensure!(is_latest, Unavailable, "the node has registered on another connection");
             member.drive(serve)
@@ -87,11 +92,11 @@ impl Line for Link<'_> {
     async fn register(&self, status: Heartbeat) -> Result<()> {
         let (id, host) = (self.node.id, self.node.world.node(self.node.id));
         let (address, rack) = (host.address(), host.rack.clone());
-        let call = Register { address, rack, shards: self.shards(), pid: 0, status };
+        let call = Register { address, rack, shards: self.shards(), pid: self.node.pid, status };
         let serial = self.serial;
         let serve = move |member: Rc<Member>| async move {
-            // What the log says of this node's replicas must be older than its full report.
-            member.clone().query(|state| state.register(id, call, now())).await?;
+            member.barrier().await?;
+            member.drive(|state| state.register(id, call, now()))?;
             member.links.borrow_mut().insert(id, serial);
             Ok(())
         };
@@ -100,7 +105,7 @@ impl Line for Link<'_> {
 
     async fn heartbeat(&self, status: Heartbeat) -> Result<Orders> {
         let (id, world) = (self.node.id, &self.node.world);
-        let mut orders = self.call(move |state| state.heartbeat(id, status, now())).await?;
+        let mut orders = self.call(false, move |state| state.heartbeat(id, status, now())).await?;
         for order in &mut orders.delete {
             if world.has(Plant::WideDeletions) {
                 order.max_stamp = Stamp::MAX;
@@ -116,7 +121,7 @@ impl Line for Link<'_> {
 
     async fn block_report(&self, call: BlockReport) -> Result<()> {
         let (id, member) = (self.node.id, self.member);
-        self.call(move |state| {
+        self.call(true, move |state| {
             note(format_args!("member {member} hears from node {}: {call:?}", id.0));
             state.block_report(id, &call, now())
         })
@@ -126,7 +131,7 @@ impl Line for Link<'_> {
     async fn damage_report(&self, call: DamageReport) -> Result<()> {
         let (id, member) = (self.node.id, self.member);
         count("damage reported");
-        self.call(move |state| {
+        self.call(true, move |state| {
             note(format_args!("member {member} hears from node {}: {call:?}", id.0));
             state.damage_report(id, &call, now())
         })

@@ -67,11 +67,11 @@ impl Session {
             self.member.set(random(0..self.world.members.len() as u64) as usize);
         }
         let serve = move |member: Rc<Member>| async move {
-            let answer = member.clone().query(read).await?;
+            member.barrier().await?;
             if !member.leads() {
                 count("follower read");
             }
-            Ok(answer)
+            member.drive(read)
         };
         self.retry(serve).await
     }

@@ -112,7 +112,7 @@ pub fn restart(world: &Rc<World>, odds: u64) {
         if one_in(odds.pow(4)) {
             host.drives.iter().for_each(|drive| drive.device.borrow().set_room(u64::MAX));
         }
-        if host.needs_restart.get() && host.process.get().is_some() && one_in(odds.pow(3)) {
+        if host.needs_restart.get() && host.port.server().is_some() && one_in(odds.pow(3)) {
             world.stop_node(host, one_in(2));
         }
         if host.process.get().is_none() && one_in(odds) {
@@ -203,7 +203,8 @@ impl Storm {
     fn strike_disk(&self, fault: Fault, host: &NodeHost) {
         let (world, drive, node) = (self.world.clone(), pick(&host.drives).clone(), host.id);
         match fault {
-            _ if drive.is_lost() => {}
+            // It may also be one that has never been opened.
+            _ if drive.is_lost() || drive.device.borrow().claimed() == 0 => {}
             Fault::FailDisk => {
                 count("device failed");
                 drive.device.borrow().set_defect(Defect::Failing);
@@ -259,6 +260,9 @@ impl Storm {
         self.world.is_calm.set(true);
         if !self.world.nodes_that_are(Presence::Gone).is_empty() {
             add_node(&self.world);
+        }
+        for host in self.world.nodes.iter().filter(|host| host.needs_restart.get()) {
+            self.world.stop_node(host, false);
         }
         restart(&self.world, 1);
         sleep(self.end_ms.saturating_sub(now_ms()).max(LATEST_MS)).await;
