@@ -41,6 +41,7 @@ const CHECKPOINT_TO_REPLAY_RATIO: u64 = 5;
 const CHECKPOINT_RETRY: Duration = Duration::from_secs(5);
 /// A follower that needs longer to apply what the leader has leaves its queries to the leader.
 const MAX_LAG: Duration = Duration::from_millis(250);
+const MAX_CATCH_UP: Duration = Duration::from_secs(1);
 
 pub struct Node {
     pub identity: Identity,
@@ -212,12 +213,13 @@ impl Node {
         self.follow_rounds.join(round).await
     }
 
-    /// As [`linearize`](Self::linearize), but it waits through an election.
+    /// As [`linearize`](Self::linearize), but it waits through an election, and for longer.
     pub async fn catch_up(&self) -> Result<()> {
         if self.linearize().await.is_ok() {
             return Ok(());
         }
-        self.await_applied(self.relay.deliver(&ReadIndex, Patience::NATIVE).await?.index).await
+        let point = self.relay.deliver(&ReadIndex, Patience::NATIVE).await?;
+        self.await_applied_for(point.index, MAX_CATCH_UP).await
     }
 
     /// As [`linearize`](Self::linearize), but only on the leader.
@@ -242,10 +244,14 @@ impl Node {
     }
 
     pub async fn await_applied(&self, index: u64) -> Result<()> {
+        self.await_applied_for(index, MAX_LAG).await
+    }
+
+    async fn await_applied_for(&self, index: u64, limit: Duration) -> Result<()> {
         if self.applied_index() >= index {
             return Ok(());
         }
-        let wait = self.raft.wait(Some(MAX_LAG));
+        let wait = self.raft.wait(Some(limit));
         let applied = wait.applied_index_at_least(Some(index), "").await;
         applied.map(drop).map_err(|_| error!(Unavailable, "NameNode {} lags", self.address))
     }

@@ -12,15 +12,33 @@ use crate::node::Node;
 use crate::state::{Now, State};
 
 pub struct DataNode {
-    pub node: Arc<Node>,
-    pub link: Arc<Link>,
-    pub id: NodeId,
+    node: Arc<Node>,
+    link: Arc<Link>,
+    id: NodeId,
+    /// A report was taken ahead of the log, so the node must report afresh.
+    is_ahead: bool,
 }
 
 impl DataNode {
-    async fn register(&self, call: Register) -> Result<<Register as Call>::Reply> {
-        // Old entries that are applied after the node's report would name replicas that are gone.
-        self.node.catch_up().await?;
+    pub fn new(node: Arc<Node>, link: Arc<Link>, id: NodeId) -> Self {
+        Self { node, link, id, is_ahead: false }
+    }
+
+    /// Older entries that are applied after a report would undo it, so they go first. With no
+    /// leader to ask, the report is taken all the same, so that the node is not counted as dead.
+    async fn catch_up(&mut self) {
+        self.is_ahead = self.is_ahead || self.node.catch_up().await.is_err();
+    }
+
+    /// Makes the node register again, as soon as that can be done behind the log.
+    async fn start_afresh(&mut self) {
+        if self.is_ahead && self.node.linearize().await.is_ok() {
+            self.is_ahead = false;
+            self.node.registered.lock().remove(&self.id);
+        }
+    }
+
+    fn register(&self, call: Register) -> Result<<Register as Call>::Reply> {
         let mut pipeline = self.node.pipeline();
         let now = pipeline.now();
         let reply = pipeline.state.register(self.id, call, now)?;
@@ -50,13 +68,18 @@ impl DataNode {
 
 impl Session for DataNode {
     async fn handle(&mut self, header: &Header, body: &[u8]) -> Result<()> {
+        match header.opcode {
+            Register::OPCODE | BlockReport::OPCODE | DamageReport::OPCODE => self.catch_up().await,
+            Heartbeat::OPCODE => self.start_afresh().await,
+            _ => {}
+        }
         let id = self.id;
         match header.opcode {
             ListMembers::OPCODE => {
                 self.link.reply::<ListMembers>(header.id, Ok(self.node.members()))
             }
             Register::OPCODE => {
-                self.link.reply::<Register>(header.id, self.register(codec::decode(body)?).await);
+                self.link.reply::<Register>(header.id, self.register(codec::decode(body)?));
             }
             Heartbeat::OPCODE => self.report(header, body, |state, call: Heartbeat, now| {
                 state.heartbeat(id, call, now)

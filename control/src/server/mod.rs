@@ -95,9 +95,7 @@ async fn serve_native(frames: &mut Frames<'_>, node: Arc<Node>, link: &Arc<Link>
     let answers = link.clone();
     match hello.role {
         Role::User(name) => frames.feed(user::User::new(node, answers, name), link).await,
-        Role::DataNode(id) => {
-            frames.feed(datanode::DataNode { node, link: answers, id }, link).await
-        }
+        Role::DataNode(id) => frames.feed(datanode::DataNode::new(node, answers, id), link).await,
         Role::NameNode => frames.feed(member::Member::new(node, answers), link).await,
     }
 }

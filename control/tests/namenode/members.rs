@@ -23,6 +23,11 @@ fn mkdir(path: &str) -> Once<Mkdir> {
     Once { ticket, call: Mkdir { path: path.into(), mode: 0o755, parents: false } }
 }
 
+fn registration(address: String) -> Register {
+    let status = Heartbeat { devices: Vec::new(), load: 0 };
+    Register { address, rack: "/rack".into(), shards: 1, pid: 1, status }
+}
+
 #[tokio::test]
 async fn a_follower_names_the_leader_and_takes_every_call() {
     let cluster = Cluster::create(3);
@@ -50,9 +55,8 @@ async fn a_follower_names_the_leader_and_takes_every_call() {
     }
 
     let datanode = cluster.dial(follower, Role::DataNode(NodeId(7))).await;
-    let status = Heartbeat { devices: Vec::new(), load: 0 };
-    let (address, rack) = (cluster.address(follower), "/rack".into());
-    let register = Register { address, rack, shards: 1, pid: 1, status: status.clone() };
+    let register = registration(cluster.address(follower));
+    let status = register.status.clone();
     datanode.call(&register).await.unwrap();
     assert_eq!(datanode.call(&status).await.unwrap().leader, None);
     let successor = cluster.dial(follower, Role::DataNode(NodeId(7))).await;
@@ -189,4 +193,18 @@ async fn a_leader_whose_log_cannot_grow_hands_over() {
     }
     eventually(async || (leader(&client).await != old).then_some(())).await;
     fill(&client, "/later", 10).await;
+}
+
+#[tokio::test]
+async fn a_datanode_that_registers_with_no_leader_must_do_so_again() {
+    let mut cluster = Cluster::create(3);
+    caught_up(&cluster.client().await, 1).await;
+    [0, 2].into_iter().for_each(|member| cluster.stop(member));
+    let datanode = cluster.dial(1, Role::DataNode(NodeId(7))).await;
+    let register = registration(cluster.address(1));
+    datanode.call(&register).await.unwrap();
+    datanode.call(&register.status).await.unwrap();
+    cluster.start(0);
+    let refused = eventually(async || datanode.call(&register.status).await.err()).await;
+    assert!(refused.message.contains("must register"), "{refused}");
 }
