@@ -253,6 +253,11 @@ impl LocalCluster {
         self.running.remove(&node);
     }
 
+    /// Asks a node to exit, and fails if it does not do so cleanly.
+    pub fn terminate(&mut self, node: Node) -> Result<()> {
+        stop(self.running.remove_entry(&node).into_iter().collect())
+    }
+
     /// Sends SIGKILL to all nodes at once, and waits for their end.
     pub fn kill_all(&mut self) {
         self.running.values_mut().for_each(|process| process.signal(Signal::KILL));
@@ -305,7 +310,6 @@ impl LocalCluster {
 
     /// Asks the nodes to exit, DataNodes first, and fails if one does not do so cleanly.
     pub fn stop(&mut self) -> Result<()> {
-        self.running.values_mut().for_each(Process::thaw);
         let datanodes = self.running.split_off(&Node::Data(0));
         let namenodes = std::mem::take(&mut self.running);
         stop(datanodes).and(stop(namenodes))
@@ -319,6 +323,7 @@ fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 fn stop(mut nodes: BTreeMap<Node, Process>) -> Result<()> {
+    nodes.values_mut().for_each(Process::thaw);
     nodes.values_mut().for_each(|process| process.signal(Signal::TERM));
     let deadline = Instant::now() + STOP_TIMEOUT;
     while Instant::now() < deadline && nodes.values_mut().any(|node| node.exit_status().is_none()) {

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use crate::clock::Moment;
 use crate::ledger::{Ledger, Tracked};
-use crate::worker::{Job, Worker};
+use crate::worker::{Job, PAUSE_MS, Worker};
 
 /// A client's job, and how it goes about it.
 pub struct Post {
@@ -73,6 +73,7 @@ pub struct Shared {
     pub contested: Mutex<Option<Arc<Tracked>>>,
     failures: Mutex<Vec<Failure>>,
     is_stopping: AtomicBool,
+    rush_until: AtomicI64,
     writers_die: Notify,
     all_die: Notify,
 }
@@ -80,6 +81,10 @@ pub struct Shared {
 impl Shared {
     pub fn is_stopping(&self) -> bool {
         self.is_stopping.load(Relaxed)
+    }
+
+    pub fn is_rushing(&self) -> bool {
+        Moment::now().0 < self.rush_until.load(Relaxed)
     }
 
     pub fn note_failure(&self, post: &Post, error: Error) {
@@ -95,8 +100,10 @@ pub struct Crew {
 
 impl Crew {
     pub fn start(cluster: &LocalCluster, ledger: Arc<Ledger>, rng: &mut Rng) -> Self {
-        let (contested, failures, is_stopping, writers_die, all_die) = Default::default();
-        let shared = Shared { ledger, contested, failures, is_stopping, writers_die, all_die };
+        let (contested, failures, is_stopping, rush_until, writers_die, all_die) =
+            Default::default();
+        let shared =
+            Shared { ledger, contested, failures, is_stopping, rush_until, writers_die, all_die };
         let mut crew = Self { shared: Arc::new(shared), members: Vec::new() };
         let roaming = [
             (Job::Names, true, Route::default()),
@@ -127,6 +134,14 @@ impl Crew {
             crew.members.push((post, thread));
         }
         crew
+    }
+
+    /// Has the clients work without pauses for a moment, and returns in the middle of it. So a
+    /// fault meets calls under way, although the load is light.
+    pub fn rush(&self) {
+        let lead = Duration::from_millis(PAUSE_MS);
+        self.shared.rush_until.store(Moment::now().0 + 3 * lead.as_nanos() as i64 / 2, Relaxed);
+        thread::sleep(lead);
     }
 
     /// Ends the writers as SIGKILL would, in the middle of a call. Others take their posts.

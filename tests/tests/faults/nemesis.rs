@@ -3,10 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
+use futures_util::{StreamExt, stream};
 use ringfs_cli::cluster::{Network, Node, Party};
 use ringfs_client::{Changes, Client, ClientOptions, Duty, ErrorKind, Route};
 use ringfs_core::NodeId;
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use crate::crew::Crew;
 use crate::plan::{Fault, Who};
@@ -67,6 +69,13 @@ impl Nemesis {
             Fault::Kill(who) => world.cluster.kill(self.node(who)),
             Fault::Bounce(who) => world.cluster.restart(self.node(who))?,
             Fault::Freeze(who) => world.cluster.freeze(self.node(who)),
+            Fault::Restart(who) => {
+                if world.leaving != Some(self.node(who)) {
+                    world.terminate(self.node(who))?;
+                    world.cluster.restart(self.node(who))?;
+                }
+            }
+            Fault::Storm => self.storm(world, crew, rng)?,
             Fault::KillAll => world.cluster.kill_all(),
             Fault::KillWriters => crew.kill_writers(),
 
@@ -104,6 +113,7 @@ impl Nemesis {
                     self.sequels.push(Box::new(move |world| set_duty(world, id, Duty::Retire)));
                 }
             }
+            Fault::LoseDevice(who) => lose_device(world, self.node(who), &mut self.sequels)?,
             Fault::RotMember(who) => {
                 world.cluster.kill(self.node(who));
                 rot::member(world, self.node(who), rng)?;
@@ -117,6 +127,7 @@ impl Nemesis {
             Fault::RotOpen => drop(rot::block(world, world.ledgers.last().unwrap(), true, 1, rng)?),
 
             Fault::Failover => self.errand(world, async |client| client.failover(None).await),
+            Fault::Flood => self.errand(world, flood),
             Fault::Checkpoint(who) => self.checkpoint(world, self.node(who)),
             Fault::Replace(who) => self.replace(world, self.node(who))?,
             Fault::Drain(who) => self.drain(world, self.node(who)),
@@ -157,6 +168,28 @@ impl Nemesis {
             world.wait("the errands end", |_| is_done().then_some(()).ok_or("one hangs"))?;
         }
         self.sequels.into_iter().try_for_each(|sequel| sequel(world))
+    }
+
+    fn storm(&mut self, world: &mut World, crew: &Crew, rng: &mut Rng) -> Verdict {
+        for _ in 0..rng.usize(3..7) {
+            let ask = async { timeout(Duration::from_millis(100), world.operator.members()).await };
+            let leader = world.runtime.block_on(ask).ok().and_then(|members| members.ok()?.leader);
+            let leader = leader.and_then(|address| world.cluster.node_at(&address));
+            let anyone = rng.choice(world.cluster.nodes()).expect("a cluster has nodes");
+            let node = leader.filter(|_| rng.u8(..3) > 0).unwrap_or(anyone);
+            let blow = ["kill", "freeze", "cut off"][rng.usize(..2 + world.network.iter().len())];
+            crew.rush();
+            world.note(format_args!("{blow} {node}"));
+            match blow {
+                "kill" => world.cluster.kill(node),
+                "freeze" => world.cluster.freeze(node),
+                _ => part(world, &[node])?,
+            }
+            let most_ms = if blow == "kill" { 200 } else { 900 };
+            std::thread::sleep(Duration::from_millis(rng.u64(..most_ms)));
+            self.heal(world)?;
+        }
+        Ok(())
     }
 
     fn errand<T, F>(&mut self, world: &World, call: impl FnOnce(Client) -> F)
@@ -249,6 +282,30 @@ fn part(world: &World, side: &[Node]) -> Verdict {
     let mut others = world.cluster.nodes();
     others.retain(|node| !side.contains(node));
     Ok(network(world).part(side, &others)?)
+}
+
+fn lose_device(world: &mut World, node: Node, sequels: &mut Vec<Sequel>) -> Verdict {
+    let device = world.cluster.dir(node).join("disk-1");
+    world.cluster.kill(node);
+    std::fs::remove_dir_all(&device)?;
+    world.cluster.restart(node)?;
+    sequels.push(Box::new(move |world| {
+        world.terminate(node)?;
+        std::fs::create_dir_all(device)?;
+        Ok(world.cluster.restart(node)?)
+    }));
+    Ok(())
+}
+
+/// Logs 40 MB of calls that leave nothing behind.
+async fn flood(client: Client) -> ringfs_client::Result<()> {
+    let path = format!("/{}", "n".repeat(99)).repeat(79);
+    let mut calls = stream::iter(0..2500).map(|_| client.rename(&path, &path, false)).buffered(32);
+    while let Some(outcome) = calls.next().await {
+        outcome
+            .or_else(|error| if error.kind == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+    }
+    Ok(())
 }
 
 fn maybe_restart(world: &mut World, node: Node, rng: &mut Rng) -> Verdict {

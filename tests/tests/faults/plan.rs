@@ -19,7 +19,11 @@ pub enum Fault {
     Kill(Who),
     /// Kills a node, and starts it again at once.
     Bounce(Who),
+    /// The same with SIGTERM, on which it must exit cleanly.
+    Restart(Who),
     Freeze(Who),
+    /// Kills, freezes and cuts off one node after another, mostly whoever leads by then.
+    Storm,
     KillAll,
     KillWriters,
 
@@ -38,6 +42,8 @@ pub enum Fault {
     /// Its node may be restarted on the full disk.
     Fill(Who),
     Wipe(Who),
+    /// A DataNode restarts without one of its devices, and later gets an empty one.
+    LoseDevice(Who),
     /// Flips a bit somewhere in a NameNode's log, checkpoint or other files, while it is down.
     RotMember(Who),
     /// Flips a bit in one or two replicas of a block of an earlier round.
@@ -46,6 +52,8 @@ pub enum Fault {
     RotOpen,
 
     Failover,
+    /// Large calls fill the log, so that checkpoints come due and a full disk is felt.
+    Flood,
     Checkpoint(Who),
     /// Admits a new NameNode, and removes this one.
     Replace(Who),
@@ -75,8 +83,11 @@ impl Plan {
                 faults.push(fault);
             }
         }
-        // A few last long enough for repair to start.
-        let hold = if rng.u8(..12) == 0 { 6500 } else { rng.u64(200..1200) };
+        if matches!(faults[..], [.., Fault::Fill(Who::Leader | Who::Follower(_))]) {
+            faults.push(Fault::Flood);
+        }
+        // A few last long enough for DataNodes to be given up, and for repair to start.
+        let hold = if rng.u8(..8) == 0 { rng.u64(3000..7000) } else { rng.u64(100..1200) };
         Self { faults, hold: Duration::from_millis(hold) }
     }
 
@@ -84,11 +95,14 @@ impl Plan {
     pub fn is_masked(&self) -> bool {
         let is_outage = |fault: &&Fault| {
             use Fault::*;
-            !matches!(fault, KillWriters | Failover | Checkpoint(_) | Balance | Replicate(_))
+            !matches!(
+                fault,
+                KillWriters | Failover | Flood | Checkpoint(_) | Balance | Replicate(_)
+            )
         };
         match self.faults.iter().filter(is_outage).collect::<Vec<_>>()[..] {
             [] => true,
-            [fault] => !matches!(fault, Fault::KillAll),
+            [fault] => !matches!(fault, Fault::KillAll | Fault::Storm),
             _ => false,
         }
     }
@@ -104,6 +118,8 @@ impl Fault {
         let weighted = [
             (8, Self::Kill(any)),
             (4, Self::Bounce(any)),
+            (3, Self::Restart(any)),
+            (6, Self::Storm),
             (7, Self::Freeze(any)),
             (3, Self::KillAll),
             (3, Self::KillWriters),
@@ -114,9 +130,11 @@ impl Fault {
             (5, Self::Fill(any)),
             (3, Self::Wipe(member)),
             (2, Self::Wipe(data)),
+            (2, Self::LoseDevice(data)),
             (3, Self::RotMember(member)),
             (3, Self::RotClosed),
             (2, Self::RotOpen),
+            (3, Self::Flood),
             (4, Self::Failover),
             (3, Self::Checkpoint(member)),
             (3, Self::Replace(member)),
@@ -134,6 +152,7 @@ impl Fault {
             Self::Isolate(_) | Self::Strand(_) | Self::Split | Self::Cut { .. } => {
                 shape.has_network
             }
+            Self::LoseDevice(_) => shape.devices > 1,
             Self::Fill(_) => shape.has_disks,
             _ => true,
         }
@@ -150,9 +169,11 @@ impl Fault {
             )
         };
         match self {
-            Self::Wipe(Who::Data(_)) | Self::RotClosed | Self::RotOpen | Self::Drain(_) => {
-                earlier.is_empty()
-            }
+            Self::Wipe(Who::Data(_))
+            | Self::RotClosed
+            | Self::RotOpen
+            | Self::LoseDevice(_)
+            | Self::Drain(_) => earlier.is_empty(),
             Self::Maintain(_) => !matches!(earlier.first(), Some(Self::Drain(_) | Self::Wipe(_))),
             _ => !(takes_member(&self) && earlier.iter().any(takes_member)),
         }

@@ -19,7 +19,7 @@ use crate::world::{Shape, Verdict, World};
 /// The files of the first round stay, and those of the latest few.
 const KEPT_ROUNDS: usize = 3;
 
-/// Where a run keeps its cluster, and leaves its logs if it fails.
+/// Where a run leaves its logs, and if it fails also its histories and its cluster.
 pub fn folder(name: &str) -> PathBuf {
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("faults").join(name);
     let _ = fs::remove_dir_all(&dir);
@@ -43,7 +43,7 @@ pub fn run(seed: u64, rounds: usize, may_unshare: bool) -> Result<(), String> {
         outcome
     });
     outcome.map_err(|cause| format!("seed {seed}: {cause}\n  see {}", dir.display()))?;
-    fs::remove_dir_all(&dir).map_err(|cause| cause.to_string())
+    fs::remove_dir_all(dir.join("cluster")).map_err(|cause| cause.to_string())
 }
 
 fn play(world: &mut World, seed: u64, rounds: usize, rng: &mut Rng) -> Verdict {
@@ -96,6 +96,7 @@ fn disturb(world: &mut World, crew: &Crew, plan: &Plan, rng: &mut Rng) -> Verdic
     let mut nemesis = Nemesis::new(world)?;
     for &fault in &plan.faults {
         std::thread::sleep(Duration::from_millis(rng.u64(..100).pow(2) / 25));
+        crew.rush();
         nemesis.strike(fault, world, crew, rng)?;
     }
     let start = Instant::now();
@@ -103,6 +104,7 @@ fn disturb(world: &mut World, crew: &Crew, plan: &Plan, rng: &mut Rng) -> Verdic
         await_progress(world, "patient clients work despite the fault", true)?;
     }
     std::thread::sleep(plan.hold.saturating_sub(start.elapsed()));
+    crew.rush();
     nemesis.heal(world)?;
     nemesis.finish(world)?;
     await_progress(world, "all clients work again", false)

@@ -16,7 +16,7 @@ use crate::tree;
 
 const BLOCK_SIZES: [usize; 3] = [24 * KIB, 300 * KIB, 4096 * KIB];
 /// The longest pause between two steps, which keeps the load light.
-const PAUSE_MS: u64 = 50;
+pub const PAUSE_MS: u64 = 60;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Job {
@@ -58,7 +58,9 @@ impl Worker<'_> {
 
     /// Says whether to go on.
     async fn pause(&mut self) -> bool {
-        if !self.shared.is_stopping() {
+        if self.shared.is_rushing() {
+            tokio::task::yield_now().await;
+        } else {
             tokio::time::sleep(Duration::from_millis(self.rng.u64(..PAUSE_MS))).await;
         }
         !self.shared.is_stopping()
@@ -186,7 +188,11 @@ impl Worker<'_> {
         steps: usize,
     ) -> Result<()> {
         for _ in 0..steps {
-            let most = if self.rng.u8(..40) == 0 { 400 * KIB } else { 8 * KIB };
+            let most = match self.rng.u8(..100) {
+                0 if self.shared.is_rushing() => 3000 * KIB,
+                0..3 => 400 * KIB,
+                _ => 8 * KIB,
+            };
             let (start, len) = (Moment::now(), writer.len() + self.rng.u64(1..most as u64));
             let bytes = file::encode(file.seed, turn, writer.len()..len);
             file.history.begin(self.post.id, Call::Write(turn, len)).answer(Reply::Done);

@@ -141,6 +141,20 @@ impl World {
         Ok(node)
     }
 
+    /// Sends SIGTERM to a node, once it is old enough to have a handler for that.
+    pub fn terminate(&mut self, node: Node) -> Verdict {
+        self.cluster.thaw(node);
+        if let Some(pid) = self.cluster.pid(node) {
+            self.wait("the node handles SIGTERM", |_| -> Verdict {
+                let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+                let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:"));
+                let caught = u64::from_str_radix(caught.unwrap_or_default().trim(), 16)?;
+                if caught >> (libc::SIGTERM - 1) & 1 == 1 { Ok(()) } else { Err(status.into()) }
+            })?;
+        }
+        Ok(self.cluster.terminate(node)?)
+    }
+
     /// Waits until `condition` has no complaint. Fails at once if a node exits by itself.
     pub fn wait<T, E: Display>(
         &mut self,
