@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{self, MAX_LABEL_BYTES, MAX_SHARDS};
+use crate::tiers::Class;
 use crate::{Error, Result, ensure, error};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +97,10 @@ pub struct DataNodeConfig {
     /// The buffers of one shard.
     #[serde(with = "size")]
     pub shard_memory: ByteSize,
+    /// The budget of the memory tier, for the whole node. Zero turns it off. By default, a fifth of
+    /// the memory of the machine or the cgroup.
+    #[serde(with = "size::optional")]
+    pub cache_memory: Option<ByteSize>,
     /// The most bytes a second that repair brings to the node, or takes from it. Zero is no limit.
     #[serde(with = "size")]
     pub repair_bandwidth: ByteSize,
@@ -105,7 +110,7 @@ pub struct DataNodeConfig {
     pub devices: Vec<DeviceConfig>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DeviceConfig {
     /// A directory, or a raw block device.
@@ -113,6 +118,37 @@ pub struct DeviceConfig {
     /// The most that the store takes. Zero, the default, is all that the disk has.
     #[serde(default, with = "size")]
     pub capacity: ByteSize,
+    /// By default, what the kernel says.
+    pub class: Option<Class>,
+    /// The most bytes that are read and written in a second. Zero, the default, is no limit.
+    #[serde(default, with = "size")]
+    pub max_bandwidth: ByteSize,
+    /// The most reads, writes and syncs in a second. Zero, the default, is no limit.
+    #[serde(default)]
+    pub max_iops: u32,
+}
+
+impl DeviceConfig {
+    fn check(&self) -> Result<()> {
+        ensure!(
+            self.class != Some(Class::Memory),
+            InvalidArgument,
+            "a device must keep its blocks through a power loss, so its class cannot be \"memory\"; \
+             set cache_memory to size the memory tier"
+        );
+        // Or else a busy device would seem to hang.
+        ensure!(
+            self.max_bandwidth.0 == 0 || self.max_bandwidth >= ByteSize::mib(4),
+            InvalidArgument,
+            "max_bandwidth must be 0 or at least 4MiB"
+        );
+        ensure!(
+            !(1..50).contains(&self.max_iops),
+            InvalidArgument,
+            "max_iops must be 0 or at least 50"
+        );
+        Ok(())
+    }
 }
 
 impl Default for DataNodeConfig {
@@ -126,9 +162,10 @@ impl Default for DataNodeConfig {
             rack: "/default-rack".into(),
             shards: None,
             shard_memory: ByteSize::mib(64),
+            cache_memory: None,
             repair_bandwidth: ByteSize(0),
             scrub_period: Duration::from_secs(7 * 24 * 3600),
-            devices: vec![DeviceConfig { path: "data".into(), capacity: ByteSize(0) }],
+            devices: vec![DeviceConfig { path: "data".into(), ..Default::default() }],
         }
     }
 }
@@ -140,6 +177,7 @@ impl DataNodeConfig {
         config.dir = resolve(base, &config.dir);
         for device in &mut config.devices {
             device.path = resolve(base, &device.path);
+            device.check().map_err(|cause| cause.context(device.path.display()))?;
         }
         check_listener(config.bind, config.advertise.as_deref(), config.insecure)?;
         ensure!(!config.namenodes.is_empty(), InvalidArgument, "namenodes lists no address");
@@ -276,6 +314,23 @@ mod size {
     pub fn deserialize<'de, D: serde::Deserializer<'de>>(input: D) -> Result<ByteSize, D::Error> {
         ByteSize::deserialize(input)
     }
+
+    pub mod optional {
+        use serde::{Deserializer, Serializer};
+
+        use super::ByteSize;
+
+        pub fn serialize<S: Serializer>(it: &Option<ByteSize>, out: S) -> Result<S::Ok, S::Error> {
+            match it {
+                Some(size) => super::serialize(size, out),
+                None => out.serialize_none(),
+            }
+        }
+
+        pub fn deserialize<'de, D: Deserializer<'de>>(it: D) -> Result<Option<ByteSize>, D::Error> {
+            super::deserialize(it).map(Some)
+        }
+    }
 }
 
 #[cfg(test)]
@@ -289,7 +344,15 @@ mod tests {
     #[test]
     fn a_written_file_reads_back() {
         let mut data = DataNodeConfig { dir: "/node".into(), ..Default::default() };
-        data.devices[0] = DeviceConfig { path: "/disk".into(), capacity: ByteSize(1_234_567_891) };
+        assert!(!to_toml(&data).unwrap().contains("cache_memory"));
+        data.cache_memory = Some(ByteSize::mib(300));
+        data.devices[0] = DeviceConfig {
+            path: "/disk".into(),
+            capacity: ByteSize(1_234_567_891),
+            class: Some(Class::Archive),
+            max_bandwidth: ByteSize::mb(200),
+            max_iops: 500,
+        };
         assert_eq!(DataNodeConfig::parse(&to_toml(&data).unwrap(), Path::new("/")), Ok(data));
         let name = NameNodeConfig { dir: "/node".into(), ..Default::default() };
         assert_eq!(NameNodeConfig::parse(&to_toml(&name).unwrap(), Path::new("/")), Ok(name));
@@ -310,6 +373,11 @@ mod tests {
             "line 2: unknown key \"shrads\"; did you mean \"shards\"?"
         );
         assert!(refusal("[[devices]]\npth = 'x'").contains("did you mean \"path\""));
+        let device = |line| refusal(&format!("[[devices]]\npath = 'x'\n{line}"));
+        assert!(device("class = 'tape'").contains("`hdd`"));
+        assert!(device("class = 'memory'").contains("cache_memory"));
+        assert!(device("max_bandwidth = 200").starts_with("/etc/x: max_bandwidth"));
+        assert!(device("max_iops = 1").contains("at least 50"));
         assert!(refusal("zzzzzzzz = 1").contains("expected one of"));
         assert!(refusal("bind = '0.0.0.0:1'").contains("insecure = true"));
         assert!(refusal("bind = '0.0.0.0:1'\ninsecure = true").contains("advertise"));

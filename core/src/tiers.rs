@@ -60,6 +60,13 @@ named!(
     }
 );
 
+impl Class {
+    /// Whether its devices seek, and so want few, large and sorted operations.
+    pub fn spins(self) -> bool {
+        self >= Self::Hdd
+    }
+}
+
 named!(
     /// Says which classes hold the replicas of a file.
     Policy, "storage policy" {

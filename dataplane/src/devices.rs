@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 
 use ringfs_core::config::{DataNodeConfig, DeviceConfig};
+use ringfs_core::tiers::Class;
 use ringfs_core::{Result, ensure, error};
 use ringfs_nvme::{Disk, Shard};
 use ringfs_rpc::node::DeviceUsage;
@@ -60,5 +61,13 @@ pub fn open(config: &DataNodeConfig, identity: &Identity, shards: u16) -> Result
 fn failed(path: &Path) -> DeviceUsage {
     let (path, (capacity_bytes, used_bytes, free_bytes, replicas)) =
         (path.display().to_string(), Default::default());
-    DeviceUsage { path, capacity_bytes, used_bytes, free_bytes, replicas, failed: true }
+    DeviceUsage {
+        path,
+        class: Class::Ssd,
+        capacity_bytes,
+        used_bytes,
+        free_bytes,
+        replicas,
+        failed: true,
+    }
 }

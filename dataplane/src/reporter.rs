@@ -121,9 +121,9 @@ impl<L: Line> Reporter<'_, L> {
     }
 
     async fn send(&self, part: ReportPart, news: News) -> Result<()> {
-        let News { replicas, removed, damaged } = news;
+        let News { replicas, classes, removed, damaged } = news;
         let _alone = self.calling.lock().await;
-        self.line.block_report(BlockReport { part, replicas, removed }).await?;
+        self.line.block_report(BlockReport { part, replicas, classes, removed }).await?;
         if !damaged.is_empty() {
             self.line.damage_report(DamageReport { replicas: damaged }).await?;
         }
@@ -165,12 +165,16 @@ impl<L: Line> Reporter<'_, L> {
     }
 
     async fn status(&self) -> Result<Heartbeat> {
-        let of_shard =
-            async |it: &Replicas| Heartbeat { devices: it.devices(), load: it.load() as u32 };
+        let of_shard = async |it: &Replicas| Heartbeat {
+            devices: it.devices(),
+            load: it.load() as u32,
+            ..Default::default()
+        };
         let mut total = self.line.ask(0, of_shard).await?;
         for shard in 1..self.line.shards() {
-            let Heartbeat { devices, load } = self.line.ask(shard, of_shard).await?;
+            let Heartbeat { devices, load, memory, .. } = self.line.ask(shard, of_shard).await?;
             total.load += load;
+            total.memory += memory;
             total.devices.iter_mut().zip(devices).for_each(|(sum, it)| sum.replicas += it.replicas);
         }
         Ok(total)

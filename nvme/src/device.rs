@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
+use ringfs_core::tiers::Class;
 use tokio::sync::oneshot;
 
 use crate::{Buffer, PAGE, Pool};
@@ -32,6 +33,10 @@ pub trait Device {
 
     /// The bytes that the store may still claim, which leaves others on the file system a margin.
     fn claimable(&self) -> u64;
+
+    fn class(&self) -> Class {
+        Class::Ssd
+    }
 }
 
 /// A submitted operation. Dropping it does not stop it.

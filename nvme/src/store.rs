@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, CellFormat, Replica, Result, ensure, error};
 
 use crate::device::Io;
@@ -67,6 +68,10 @@ impl Store {
 
     pub fn volume(&self) -> &Arc<Volume> {
         &self.volume
+    }
+
+    pub fn class(&self) -> Class {
+        self.io.device.class()
     }
 
     /// Of the whole device.

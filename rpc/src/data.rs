@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, CellFormat, NodeId, Replica, Stamp};
 
 use crate::{calls, messages};
@@ -69,6 +70,11 @@ messages! {
         pub commit: Commit,
         /// The rest of the chain, in order.
         pub downstream: Vec<NodeAddress>,
+        /// Where a packet that starts the replica wants it: on this node, and then on each of
+        /// `downstream`. A node with no entry, or no room in its class, chooses. `Memory` asks for
+        /// a *lazy* replica: [`Commit::Sync`] and [`Commit::Finalize`] may then be answered before
+        /// the sync.
+        pub classes: Vec<Class>,
     }
 
     /// Reads a range of a replica whose stamp is at least `stamp`.
@@ -121,6 +127,15 @@ messages! {
         pub fence: Stamp,
         pub stamp: Stamp,
         pub len: u64,
+    }
+}
+
+impl Write {
+    /// The next node of the chain, and the call that it gets.
+    pub fn onward(&self) -> Option<(&NodeAddress, Self)> {
+        let (next, rest) = self.downstream.split_first()?;
+        let classes = self.classes.get(1..).unwrap_or_default().to_vec();
+        Some((next, Self { downstream: rest.to_vec(), classes, ..*self }))
     }
 }
 

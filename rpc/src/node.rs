@@ -3,6 +3,7 @@
 //! On every new connection a DataNode registers, and then sends a full report between heartbeats.
 //! After any error it starts again on a new connection.
 
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, LeaderId, Replica, Stamp};
 
 use crate::{calls, messages};
@@ -18,6 +19,8 @@ messages! {
     #[derive(serde::Serialize)]
     pub struct DeviceUsage {
         pub path: String,
+        /// Never `Memory`.
+        pub class: Class,
         pub capacity_bytes: u64,
         pub used_bytes: u64,
         /// What new blocks can still take.
@@ -35,11 +38,40 @@ messages! {
         pub status: Heartbeat,
     }
 
+    /// A node's memory tier. The counts of reads are since the node started.
+    #[derive(Copy, Default, serde::Serialize)]
+    pub struct MemoryUsage {
+        pub budget_bytes: u64,
+        pub held_bytes: u64,
+        /// A part of `held_bytes`.
+        pub pinned_bytes: u64,
+        pub hits: u64,
+        pub misses: u64,
+        pub hit_bytes: u64,
+        pub miss_bytes: u64,
+    }
+
+    /// Clients' reads of one block on one node, during one `HEAT_PERIOD`.
+    #[derive(Copy)]
+    pub struct Heat {
+        pub block: BlockId,
+        pub reads: u32,
+        pub bytes: u64,
+        /// The parts of these that the memory tier served.
+        pub memory_reads: u32,
+        pub memory_bytes: u64,
+    }
+
     /// Sent every second, and again at once after a reply that was full.
+    #[derive(Default)]
     pub struct Heartbeat {
         pub devices: Vec<DeviceUsage>,
         /// The replicas that are being written.
         pub load: u32,
+        pub memory: MemoryUsage,
+        /// The hottest blocks of a period that has ended, at most `MAX_HEAT_BLOCKS`. A connection
+        /// carries each read at most once, so the counts can be added up.
+        pub heat: Vec<Heat>,
     }
 
     /// Deletes the replica of `block`, unless its stamp is later than `max_stamp`.
@@ -68,6 +100,8 @@ messages! {
     pub struct BlockReport {
         pub part: ReportPart,
         pub replicas: Vec<Replica>,
+        /// The class of the device that holds each of `replicas`, in the same order.
+        pub classes: Vec<Class>,
         pub removed: Vec<BlockId>,
     }
 
@@ -75,5 +109,24 @@ messages! {
     /// follows each `BlockReport` that names such a replica.
     pub struct DamageReport {
         pub replicas: Vec<Replica>,
+    }
+}
+
+impl BlockReport {
+    /// Each replica with its class, if the report names one.
+    pub fn placed(&self) -> impl Iterator<Item = (&Replica, Option<Class>)> {
+        self.replicas.iter().enumerate().map(|(at, it)| (it, self.classes.get(at).copied()))
+    }
+}
+
+impl std::ops::AddAssign for MemoryUsage {
+    fn add_assign(&mut self, other: Self) {
+        self.budget_bytes += other.budget_bytes;
+        self.held_bytes += other.held_bytes;
+        self.pinned_bytes += other.pinned_bytes;
+        self.hits += other.hits;
+        self.misses += other.misses;
+        self.hit_bytes += other.hit_bytes;
+        self.miss_bytes += other.miss_bytes;
     }
 }

@@ -6,8 +6,9 @@
 //! [`Authority`], or one for any block before a restart or very many orders ago. So a replica that
 //! was fetched or vouched for outlives every earlier order.
 //!
-//! A [`Fetch`] or a [`Vouch`] gives way to clients, and so may take minutes.
+//! A [`Fetch`], a [`Vouch`] or a [`Move`] gives way to clients, and so may take minutes.
 
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, LeaderId, Stamp};
 
 use crate::data::{Cells, NodeAddress, Read};
@@ -19,6 +20,7 @@ calls! {
     0x0312 => Vouch => Finding;
     0x0313 => Discard => ();
     0x0314 => BalanceDisks => u64;
+    0x0315 => Move => ();
 }
 
 messages! {
@@ -48,6 +50,20 @@ messages! {
         pub authority: Authority,
         pub block: ClosedBlock,
         pub sources: Vec<NodeAddress>,
+        /// Where a new copy goes, if that class has room. An intact replica stays where it is.
+        pub class: Option<Class>,
+    }
+
+    /// Moves the node's replica to a device of exactly this class, unless it is on one. The copy is
+    /// synced, read back and verified before its source goes, and the change is reported at once.
+    ///
+    /// It fails with `NoSpace` if the class is absent or full, with `MissingReplica` if the node has
+    /// no such closed replica, and with `Corrupt` if either copy is bad. The source then stays.
+    #[derive(Copy)]
+    pub struct Move {
+        pub authority: Authority,
+        pub block: ClosedBlock,
+        pub class: Class,
     }
 
     /// A read for a [`Fetch`], which gives way to clients. The replica must be finalized, with

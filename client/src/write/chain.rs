@@ -195,7 +195,17 @@ impl Chain {
     fn call(&self, stamp: Stamp, stage: Stage, packet: &Packet) -> Write {
         let Packet { offset, len, commit, .. } = *packet;
         let (block, downstream) = (self.block.id, self.block.nodes[1..].to_vec());
-        Write { block, stamp, stage, format: self.format, offset, len, commit, downstream }
+        Write {
+            block,
+            stamp,
+            stage,
+            format: self.format,
+            offset,
+            len,
+            commit,
+            downstream,
+            classes: Vec::new(),
+        }
     }
 
     /// Leaves a chain to which the unacknowledged packets can be sent again.

@@ -24,7 +24,7 @@ fn mkdir(path: &str) -> Once<Mkdir> {
 }
 
 fn registration(address: String) -> Register {
-    let status = Heartbeat { devices: Vec::new(), load: 0 };
+    let status = Heartbeat::default();
     Register { address, rack: "/rack".into(), shards: 1, pid: 1, status }
 }
 

@@ -3,6 +3,7 @@
 use std::io::IoSlice;
 
 use ringfs_client::CreateOptions;
+use ringfs_core::tiers::Class;
 use ringfs_core::{NodeId, Replica, ReplicaState, codec};
 use ringfs_rpc::data::{Fence, Seal};
 use ringfs_rpc::node::{DeviceUsage, Heartbeat, Register};
@@ -56,9 +57,16 @@ async fn recovering_a_lease_fences_and_seals_before_it_is_answered() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (capacity_bytes, free_bytes) = (1 << 40, 1 << 40);
     let path = "/disk".into();
-    let device =
-        DeviceUsage { path, capacity_bytes, used_bytes: 0, free_bytes, replicas: 0, failed: false };
-    let status = Heartbeat { devices: vec![device], load: 0 };
+    let device = DeviceUsage {
+        path,
+        class: Class::Ssd,
+        capacity_bytes,
+        used_bytes: 0,
+        free_bytes,
+        replicas: 0,
+        failed: false,
+    };
+    let status = Heartbeat { devices: vec![device], ..Default::default() };
     let address = listener.local_addr().unwrap().to_string();
     let register = Register { address, rack: "/rack".into(), shards: 1, pid: 1, status };
     cluster.dial(0, Role::DataNode(NODE)).await.call(&register).await.unwrap();

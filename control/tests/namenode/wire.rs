@@ -61,7 +61,7 @@ async fn a_bad_frame_closes_its_connection_and_no_other() {
 async fn another_cluster_and_another_role_are_refused() {
     let cluster = Cluster::create(1);
     let connection = cluster.dial(0, user()).await;
-    let refused = connection.call(&Heartbeat { devices: Vec::new(), load: 0 }).await.unwrap_err();
+    let refused = connection.call(&Heartbeat::default()).await.unwrap_err();
     assert_eq!(refused.kind, ErrorKind::Protocol);
     connection.call(&Stat { path: "/".into() }).await.unwrap();
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, Replica, ReplicaState, Result, error};
 use ringfs_rpc::node::DeviceUsage;
 
@@ -22,6 +23,8 @@ pub(super) struct Changes {
 #[derive(Debug, Default)]
 pub struct News {
     pub replicas: Vec<Replica>,
+    /// One for each of `replicas`.
+    pub classes: Vec<Class>,
     /// Those of `replicas` that are damaged.
     pub damaged: Vec<Replica>,
     pub removed: Vec<BlockId>,
@@ -65,6 +68,7 @@ impl Replicas {
             let (usage, failed) = (store.usage(), store.volume().health().is_err());
             DeviceUsage {
                 path: store.volume().name().into(),
+                class: store.class(),
                 capacity_bytes: usage.capacity,
                 used_bytes: usage.used,
                 free_bytes: if failed { 0 } else { usage.free },
@@ -102,6 +106,7 @@ impl Replicas {
         // What a failed device was last told may not be on it.
         for (store, replica) in found.into_iter().filter(|(it, _)| it.volume().health().is_ok()) {
             news.replicas.push(replica);
+            news.classes.push(store.class());
             news.damaged.extend(is_damaged(store, replica.block).then_some(replica));
         }
         Ok(news)
@@ -123,7 +128,8 @@ impl Replicas {
         let damaged = replicas.iter().copied().filter(|it| is_damaged(store, it.block)).collect();
         let next_store = Cursor { store: cursor.store + 1, slot: 0 };
         let next = slot.map_or(next_store, |slot| Cursor { slot, ..cursor });
-        let news = News { replicas, damaged, removed: Vec::new() };
+        let classes = vec![store.class(); replicas.len()];
+        let news = News { replicas, classes, damaged, removed: Vec::new() };
         (news, (next.store < self.stores.len()).then_some(next))
     }
 }

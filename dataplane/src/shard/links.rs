@@ -95,10 +95,11 @@ impl Links {
         cells: &Buffer,
     ) -> impl Future<Output = Result<()>> + use<> {
         let mut sent = None;
-        if let Some((next, rest)) = call.downstream.split_first() {
+        if let Some((next, call)) = call.onward() {
             // Boxed, to keep it out of the future of a packet that goes no further.
-            let link = Box::pin(self.link(wires, next, Lane::Chain(rest.len()), call.block)).await;
-            let call = Write { downstream: rest.to_vec(), ..*call };
+            let link =
+                Box::pin(self.link(wires, next, Lane::Chain(call.downstream.len()), call.block))
+                    .await;
             let send = |link: Rc<Link>| link.send(&call, Some(cells.clone()), Waiter::Write);
             sent = Some((next.id, link.map(send)));
         }

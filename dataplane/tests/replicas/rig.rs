@@ -103,6 +103,7 @@ impl Node {
                 len: part.len() as u32,
                 commit: if offset + step >= data.len() { commit } else { Commit::None },
                 downstream: Vec::new(),
+                classes: Vec::new(),
             };
             let encoded = format.encode(block.id, call.offset, part);
             let mut cells = POOL.with(|pool| pool.take(encoded.len()));
@@ -147,8 +148,12 @@ impl Node {
         sources: &[Option<&Node>],
     ) -> Result<()> {
         let address = |number| NodeAddress { id: NodeId(number), address: String::new() };
-        let call =
-            Fetch { authority, block, sources: (0..sources.len() as u64).map(address).collect() };
+        let call = Fetch {
+            authority,
+            block,
+            sources: (0..sources.len() as u64).map(address).collect(),
+            class: None,
+        };
         let lend = async |source: &NodeAddress, call: Lend| match sources[source.id.0 as usize] {
             Some(source) => source.replicas.lend(call).await,
             None => Err(error!(Unavailable, "it is down")),

@@ -20,7 +20,11 @@ use crate::transfer::Block;
 const NODE: Node = Node::Data(1);
 
 pub fn devices(names: &[&str]) -> Vec<DeviceConfig> {
-    let device = |name: &&str| DeviceConfig { path: name.into(), capacity: ByteSize::mib(256) };
+    let device = |name: &&str| DeviceConfig {
+        path: name.into(),
+        capacity: ByteSize::mib(256),
+        ..Default::default()
+    };
     names.iter().map(device).collect()
 }
 

@@ -227,7 +227,7 @@ fn configure(cluster: &LocalCluster, shape: Shape) -> Verdict {
             config.repair_delay = Duration::from_secs(5);
         })?;
     }
-    let device = |at| DeviceConfig { path: format!("disk-{at}").into(), capacity: ByteSize(0) };
+    let device = |at| DeviceConfig { path: format!("disk-{at}").into(), ..Default::default() };
     for (index, node) in cluster.datanodes().into_iter().enumerate() {
         cluster.edit_datanode(node, |config| {
             config.shard_memory = ByteSize::mib(16);

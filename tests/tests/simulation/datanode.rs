@@ -181,12 +181,12 @@ impl DataNode {
     }
 
     fn forward(&self, call: &Write, cells: &[u8]) -> impl Future<Output = Result<()>> + use<> {
-        let sent = call.downstream.split_first().map(|(next, rest)| {
+        let sent = call.onward().map(|(next, call)| {
             let mut links = self.links.borrow_mut();
             links.retain(|_, link| !link.is_broken());
             let dial = || self.world.node(next.id).port.dial();
-            let link = links.entry((next.id, rest.len())).or_insert_with(dial);
-            (next.id, send(link, Write { downstream: rest.to_vec(), ..*call }, cells.into()))
+            let link = links.entry((next.id, call.downstream.len())).or_insert_with(dial);
+            (next.id, send(link, call, cells.into()))
         });
         async move {
             let Some((next, reply)) = sent else { return Ok(()) };

@@ -144,7 +144,7 @@ impl Oracle {
         // It names only the nodes that it knows.
         for host in nodes {
             let (address, rack) = (host.address(), host.rack.clone());
-            let status = Heartbeat { devices: Vec::new(), load: 0 };
+            let status = Heartbeat::default();
             let call = Register { address, rack, shards: 1, pid: 0, status };
             witness.register(host.id, call, Now::default()).unwrap();
         }

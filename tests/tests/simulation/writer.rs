@@ -187,7 +187,8 @@ impl Chain {
             *byte ^= 1;
         }
         let (len, downstream) = (data.len() as u32, self.block.nodes[1..].to_vec());
-        let call = Write { block, stamp, stage, format, offset, len, commit, downstream };
+        let call =
+            Write { block, stamp, stage, format, offset, len, commit, downstream, classes: vec![] };
         let head = self.head.get_or_insert_with(|| world.node(self.block.nodes[0].id).port.dial());
         datanode::send(head, call, format.encode(block, offset, &data).into())
     }

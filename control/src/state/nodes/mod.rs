@@ -222,7 +222,7 @@ impl Nodes {
             ip: None,
             shards: 0,
             pid: 0,
-            status: Heartbeat { devices: Vec::new(), load: 0 },
+            status: Heartbeat::default(),
             heard_ms: None,
             placed: 0,
             census: Census::NotBegun,

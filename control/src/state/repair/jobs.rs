@@ -85,7 +85,7 @@ impl State {
         let sources: Vec<_> = sources.iter().filter_map(|&it| self.nodes[it].address()).collect();
         let fetch = |node, authority, block| Action::Fetch {
             node,
-            call: Fetch { authority, block, sources: sources.clone() },
+            call: Fetch { authority, block, sources: sources.clone(), class: None },
         };
         self.order(from.block, Step::Fetch, &[target], first, fetch).shed = shed;
         Ok(())

@@ -167,7 +167,7 @@ impl Cluster {
                     }
                 }
                 let (part, removed) = (ReportPart::Changes, removed.clone());
-                let report = BlockReport { part, replicas: Vec::new(), removed };
+                let report = BlockReport { part, replicas: Vec::new(), classes: vec![], removed };
                 state.block_report(id, &report, self.now).unwrap();
             }
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ringfs_core::limits::MAX_REPORT_BATCH;
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, LeaderId, NodeId, Replica, ReplicaState, Result, ensure, error};
 use ringfs_rpc::data::{Fence, Seal};
 use ringfs_rpc::node::{BlockReport, DamageReport, DeviceUsage, Heartbeat, Register, ReportPart};
@@ -29,6 +30,7 @@ impl DataNode {
     pub fn status(&self) -> Heartbeat {
         let device = |failed| DeviceUsage {
             path: String::new(),
+            class: Class::Ssd,
             capacity_bytes: self.free_bytes,
             used_bytes: self.replicas.values().map(|replica| replica.len).sum(),
             free_bytes: self.free_bytes,
@@ -36,7 +38,11 @@ impl DataNode {
             failed,
         };
         let failed = self.has_failed_device.then(|| device(true));
-        Heartbeat { devices: failed.into_iter().chain([device(false)]).collect(), load: self.load }
+        Heartbeat {
+            devices: failed.into_iter().chain([device(false)]).collect(),
+            load: self.load,
+            ..Default::default()
+        }
     }
 
     pub fn register(&self, id: NodeId, state: &mut State, now: Now) -> Result<()> {
@@ -52,7 +58,13 @@ impl DataNode {
             let part =
                 ReportPart::Full { first: at == 0, last: at == all.len() / MAX_REPORT_BATCH };
             let replicas = all.chunks(MAX_REPORT_BATCH).nth(at).unwrap_or_default().to_vec();
-            state.block_report(id, &BlockReport { part, replicas, removed: vec![] }, now).unwrap();
+            state
+                .block_report(
+                    id,
+                    &BlockReport { part, replicas, classes: vec![], removed: vec![] },
+                    now,
+                )
+                .unwrap();
         }
     }
 
@@ -60,7 +72,7 @@ impl DataNode {
     pub fn report(&self, id: NodeId, block: BlockId, state: &mut State, now: Now) -> Result<()> {
         let replicas = Vec::from_iter(self.replicas.get(&block).copied());
         let removed = Vec::from_iter(replicas.is_empty().then_some(block));
-        let report = BlockReport { part: ReportPart::Changes, replicas, removed };
+        let report = BlockReport { part: ReportPart::Changes, replicas, classes: vec![], removed };
         state.block_report(id, &report, now)?;
         let replicas = if self.rot.contains_key(&block) { report.replicas } else { Vec::new() };
         state.damage_report(id, &DamageReport { replicas }, now)

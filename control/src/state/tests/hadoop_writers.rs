@@ -52,8 +52,12 @@ impl Cluster {
     }
 
     fn tell_leader(&mut self, node: NodeId, replica: Replica) {
-        let report =
-            BlockReport { part: ReportPart::Changes, replicas: vec![replica], removed: vec![] };
+        let report = BlockReport {
+            part: ReportPart::Changes,
+            replicas: vec![replica],
+            classes: vec![],
+            removed: vec![],
+        };
         self.leader.block_report(node, &report, self.now).unwrap();
     }
 

@@ -9,7 +9,8 @@ use super::cluster::{Cluster, POOL, delete, ids, kind, reloaded};
 use crate::state::nodes::MAX_DELETIONS;
 
 fn tell(cluster: &mut Cluster, node: NodeId, part: ReportPart, replicas: &[Replica]) {
-    let report = BlockReport { part, replicas: replicas.to_vec(), removed: Vec::new() };
+    let report =
+        BlockReport { part, replicas: replicas.to_vec(), classes: vec![], removed: Vec::new() };
     cluster.leader.block_report(node, &report, cluster.now).unwrap();
 }
 

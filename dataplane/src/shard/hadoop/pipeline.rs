@@ -138,7 +138,17 @@ impl Pipeline {
 
     fn call(&self, stage: Stage, offset: u64, len: u32, commit: Commit) -> Write {
         let Self { block, stamp, format, .. } = *self;
-        Write { block, stamp, stage, format, offset, len, commit, downstream: self.targets.clone() }
+        Write {
+            block,
+            stamp,
+            stage,
+            format,
+            offset,
+            len,
+            commit,
+            downstream: self.targets.clone(),
+            classes: Vec::new(),
+        }
     }
 }
 

@@ -54,6 +54,7 @@ impl Caller {
                     len: 0,
                     commit,
                     downstream: targets,
+                    classes: Vec::new(),
                 };
                 for offset in (0..replica.len.max(1)).step_by(step as usize) {
                     let _turn = self.admit(call.downstream.len(), step as usize).await?;

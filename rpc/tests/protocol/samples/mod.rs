@@ -6,6 +6,7 @@ use std::fmt::Debug;
 
 use ringfs_core::cells::CrcKind;
 use ringfs_core::codec::{self, Message};
+use ringfs_core::tiers::Class;
 use ringfs_core::*;
 use ringfs_rpc::data::*;
 use ringfs_rpc::name::*;
@@ -102,6 +103,7 @@ fn replica() -> Replica {
 fn devices() -> Vec<DeviceUsage> {
     vec![DeviceUsage {
         path: "/disk".into(),
+        class: Class::Hdd,
         capacity_bytes: 0x81,
         used_bytes: 0x82,
         free_bytes: 0x83,
@@ -212,13 +214,31 @@ fn writing(samples: &mut Samples) {
 }
 
 fn nodes(samples: &mut Samples) {
-    let beat = || Heartbeat { devices: devices(), load: 1 };
+    let memory = MemoryUsage {
+        budget_bytes: 1,
+        held_bytes: 2,
+        pinned_bytes: 3,
+        hits: 4,
+        misses: 5,
+        hit_bytes: 6,
+        miss_bytes: 7,
+    };
+    let heat = Heat { block: block(), reads: 1, bytes: 2, memory_reads: 3, memory_bytes: 4 };
+    let beat = || Heartbeat { devices: devices(), load: 1, memory, heat: vec![heat] };
     let (address, rack) = ("d:1".into(), "/r".into());
     samples.call(Register { address, rack, shards: 2, pid: 3, status: beat() }, ());
     let delete = vec![Deletion { block: block(), max_stamp: Stamp(3) }];
     samples.call(beat(), Orders { leader: Some(LeaderId { term: 1, member: 2 }), delete });
     let part = ReportPart::Full { first: true, last: false };
-    samples.call(BlockReport { part, replicas: vec![replica()], removed: vec![block()] }, ());
+    samples.call(
+        BlockReport {
+            part,
+            replicas: vec![replica()],
+            classes: vec![Class::Nvme],
+            removed: vec![block()],
+        },
+        (),
+    );
 }
 
 fn data(samples: &mut Samples) {
@@ -232,6 +252,7 @@ fn data(samples: &mut Samples) {
         len: 4,
         commit: Commit::Finalize,
         downstream: chain(),
+        classes: vec![Class::Memory, Class::Archive],
     };
     samples.call(write, ());
     let cells = Cells { format: FORMAT, offset: 4, len: 5 };

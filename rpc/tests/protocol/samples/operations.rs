@@ -10,7 +10,8 @@ use super::*;
 pub fn repair(samples: &mut Samples) {
     let authority = Authority { leader: LeaderId { term: 1, member: 2 }, serial: 3 };
     let closed = ClosedBlock { id: block(), stamp: Stamp(4), len: 5 };
-    samples.call(Fetch { authority, block: closed, sources: chain() }, ());
+    samples.call(Fetch { authority, block: closed, sources: chain(), class: Some(Class::Ssd) }, ());
+    samples.call(Move { authority, block: closed, class: Class::Hdd }, ());
     let read = Read { block: block(), stamp: Stamp(1), offset: 2, len: 3 };
     samples.call(Lend { read }, Cells { format: FORMAT, offset: 4, len: 5 });
     samples.call(Vouch { authority, block: closed }, Finding::Intact);
@@ -42,7 +43,10 @@ pub fn roster(samples: &mut Samples) {
 
 pub fn members(samples: &mut Samples) {
     let (addresses, leader) = (vec!["n:1".into()], Some("n:2".into()));
-    samples.call(ListMembers, Members { version: (1, 2), addresses, leader, is_leader: true, term: 3 });
+    samples.call(
+        ListMembers,
+        Members { version: (1, 2), addresses, leader, is_leader: true, term: 3 },
+    );
     samples.call(Failover { to: Some("n:1".into()) }, "n:2".into());
     samples.call(AddMember { address: "n:1".into() }, ());
     samples.call(RemoveMember { address: "n:1".into() }, ());
