@@ -8,6 +8,7 @@ mod error;
 mod ids;
 pub mod limits;
 pub mod path;
+mod planar;
 mod replica;
 pub mod text;
 pub mod tiers;

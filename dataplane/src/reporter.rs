@@ -8,8 +8,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::{select, try_join_all, try_join3};
+use ringfs_core::limits::MAX_HEAT_BLOCKS;
 use ringfs_core::{Error, LeaderId, Result, error};
-use ringfs_rpc::node::{BlockReport, DamageReport, Deletion, Heartbeat, Orders, ReportPart};
+use ringfs_rpc::node::{BlockReport, DamageReport, Deletion, Heartbeat, Heat, Orders, ReportPart};
 use tokio::sync::{Mutex, mpsc};
 
 use crate::replicas::{Cursor, News, Replicas};
@@ -131,9 +132,9 @@ impl<L: Line> Reporter<'_, L> {
     }
 
     async fn beat(&self, orders: mpsc::Sender<Deletions>) -> Result<Infallible> {
-        let mut known = None;
+        let (mut known, mut periods) = (None, vec![0; self.line.shards().into()]);
         loop {
-            let status = self.status().await?;
+            let status = Heartbeat { heat: self.heat(&mut periods).await?, ..self.status().await? };
             let Orders { leader, delete } = {
                 let _alone = self.calling.lock().await;
                 self.line.heartbeat(status).await?
@@ -164,10 +165,24 @@ impl<L: Line> Reporter<'_, L> {
         Ok(())
     }
 
+    /// What is new since `periods`, which has the last one that each shard has reported.
+    async fn heat(&self, periods: &mut [u64]) -> Result<Vec<Heat>> {
+        let (most, mut all) = (MAX_HEAT_BLOCKS / periods.len(), Vec::new());
+        for (shard, period) in (0..).zip(periods) {
+            let seen = *period;
+            let heat;
+            (*period, heat) =
+                self.line.ask(shard, async move |it: &Replicas| it.heat(seen, most)).await?;
+            all.extend(heat);
+        }
+        Ok(all)
+    }
+
     async fn status(&self) -> Result<Heartbeat> {
         let of_shard = async |it: &Replicas| Heartbeat {
             devices: it.devices(),
             load: it.load() as u32,
+                memory: it.memory_usage(),
             ..Default::default()
         };
         let mut total = self.line.ask(0, of_shard).await?;

@@ -12,41 +12,57 @@ use crate::{PAGE, Signal};
 const CHUNK: usize = 2 << 20;
 const CLASSES: usize = (CHUNK / PAGE as usize).ilog2() as usize + 1;
 
+/// Fresh memory that is aligned to its size.
+pub(crate) struct Mapping {
+    /// Twice the size is mapped, so that an aligned part lies inside.
+    base: NonNull<u8>,
+    size: usize,
+}
+
+impl Mapping {
+    pub fn new(size: usize) -> Option<Self> {
+        assert!(size.is_power_of_two());
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so no existing memory is affected.
+        let base =
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), 2 * size, access, MapFlags::PRIVATE) };
+        let mapping = Self { base: NonNull::new(base.ok()?)?.cast(), size };
+        // A huge page across several small mappings would make their unused halves resident.
+        let advice = if size < CHUNK { Advice::LinuxNoHugepage } else { Advice::LinuxHugepage };
+        // SAFETY: the range is the mapping, and this advice changes no contents.
+        // Without huge pages it fails, and the buffers are only slower.
+        let _ = unsafe { mm::madvise(mapping.base.as_ptr().cast(), 2 * size, advice) };
+        Some(mapping)
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.base.as_ptr().map_addr(|address| address.next_multiple_of(self.size))
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: whatever refers to the bytes holds or borrows the mapping.
+        let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), 2 * self.size) };
+    }
+}
+
 /// One huge page, cut into slots of one size.
 struct Chunk {
-    mapping: NonNull<u8>,
+    mapping: Mapping,
     mapped: Rc<Cell<usize>>,
 }
 
 impl Chunk {
-    /// Twice the size is mapped, so that an aligned chunk lies inside.
-    const MAPPING: usize = 2 * CHUNK;
-
     fn new(mapped: Rc<Cell<usize>>) -> Self {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel chooses the address, so no existing memory is affected.
-        let mapping = unsafe {
-            mm::mmap_anonymous(ptr::null_mut(), Self::MAPPING, access, MapFlags::PRIVATE)
-        };
-        let mapping = mapping.ok().and_then(NonNull::new).expect("memory for an I/O buffer").cast();
         mapped.set(mapped.get() + CHUNK);
-        let chunk = Self { mapping, mapped };
-        // SAFETY: the range is inside the mapping, and this advice changes no contents.
-        // Without huge pages it fails, and the buffers are only slower.
-        let _ = unsafe { mm::madvise(chunk.start().cast(), CHUNK, Advice::LinuxHugepage) };
-        chunk
-    }
-
-    fn start(&self) -> *mut u8 {
-        self.mapping.as_ptr().map_addr(|address| address.next_multiple_of(CHUNK))
+        Self { mapping: Mapping::new(CHUNK).expect("memory for an I/O buffer"), mapped }
     }
 }
 
 impl Drop for Chunk {
     fn drop(&mut self) {
         self.mapped.set(self.mapped.get() - CHUNK);
-        // SAFETY: every slot holds its chunk, so nothing refers to the mapping any more.
-        let _ = unsafe { mm::munmap(self.mapping.as_ptr().cast(), Self::MAPPING) };
     }
 }
 
@@ -91,7 +107,8 @@ impl Pool {
         classes[class].used_lately = true;
         let (chunk, at) = classes[class].free.pop().expect("it was just filled");
         self.lent.set(self.lent.get() + size);
-        Buffer { slot: Rc::new(Slot { pool: self.clone(), chunk, at, size }), range: 0..len }
+        let slot = Rc::new(Slot { pool: self.clone(), chunk, at, size });
+        Buffer { owner: Owner::Pool(slot), range: 0..len }
     }
 
     /// A copy of `parts`, padded with zeros to whole pages.
@@ -143,18 +160,38 @@ impl Drop for Slot {
     }
 }
 
-/// Bytes from a [`Pool`]. Clones share them.
+#[derive(Clone)]
+enum Owner {
+    Pool(Rc<Slot>),
+    Frozen(Rc<dyn AsRef<[u8]>>),
+}
+
+/// Bytes from a [`Pool`], or frozen ones. Clones share them.
 #[derive(Clone)]
 pub struct Buffer {
-    slot: Rc<Slot>,
-    /// Always within the slot.
+    owner: Owner,
+    /// Always within the owner's bytes.
     range: Range<usize>,
 }
 
 impl Buffer {
-    /// The bytes, for writing. Panics if the buffer has a clone.
+    /// Bytes in pages that are never written again, even after `owner` is dropped.
+    pub fn frozen(owner: Rc<dyn AsRef<[u8]>>) -> Self {
+        Self { range: 0..(*owner).as_ref().len(), owner: Owner::Frozen(owner) }
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        matches!(self.owner, Owner::Frozen(_))
+    }
+
+    /// Whether it may be written.
+    fn is_sole(&self) -> bool {
+        matches!(&self.owner, Owner::Pool(slot) if Rc::strong_count(slot) == 1)
+    }
+
+    /// The bytes, for writing. Panics if the buffer is frozen or has a clone.
     pub fn fill(&mut self) -> &mut [u8] {
-        assert_eq!(Rc::strong_count(&self.slot), 1, "a shared buffer is immutable");
+        assert!(self.is_sole(), "a shared buffer is immutable");
         // SAFETY: the range is mapped and initialized, slots do not overlap, and this is the only
         // handle to this one.
         unsafe { std::slice::from_raw_parts_mut(self.start(), self.range.len()) }
@@ -164,14 +201,14 @@ impl Buffer {
     #[must_use]
     pub fn slice(self, part: Range<usize>) -> Self {
         assert!(part.start <= part.end && part.end <= self.range.len());
-        Self { range: self.range.start + part.start..self.range.start + part.end, slot: self.slot }
+        Self { range: self.range.start + part.start..self.range.start + part.end, ..self }
     }
 
     /// `prefix` followed by these bytes, starting on a page. It copies only the prefix if that is
     /// exactly the unused room in front.
-    pub(crate) fn prefixed(&mut self, prefix: &[u8]) -> Self {
-        if self.range.start != prefix.len() || Rc::strong_count(&self.slot) > 1 {
-            return self.slot.pool.pages_of(&[prefix, self]);
+    pub(crate) fn prefixed(&mut self, prefix: &[u8], pool: &Rc<Pool>) -> Self {
+        if self.range.start != prefix.len() || !self.is_sole() {
+            return pool.pages_of(&[prefix, self]);
         }
         self.range.start = 0;
         self.fill()[..prefix.len()].copy_from_slice(prefix);
@@ -181,7 +218,12 @@ impl Buffer {
     }
 
     fn start(&self) -> *mut u8 {
-        self.slot.chunk.start().wrapping_add(self.slot.at + self.range.start)
+        match &self.owner {
+            Owner::Pool(slot) => {
+                slot.chunk.mapping.start().wrapping_add(slot.at + self.range.start)
+            }
+            Owner::Frozen(bytes) => (**bytes).as_ref()[self.range.clone()].as_ptr().cast_mut(),
+        }
     }
 }
 
@@ -190,7 +232,7 @@ impl Deref for Buffer {
 
     fn deref(&self) -> &[u8] {
         // SAFETY: the range is mapped and initialized. It is written only through `fill`, which
-        // needs the sole handle, borrowed mutably.
+        // needs the sole handle to a slot, borrowed mutably.
         unsafe { std::slice::from_raw_parts(self.start(), self.range.len()) }
     }
 }
@@ -220,10 +262,11 @@ mod tests {
 
     #[test]
     fn a_prefix_uses_the_room_in_front_when_it_can() {
-        let mut buffer = Pool::new(CHUNK).pages_of(&[b"..fs"]).slice(2..4);
-        let in_place = buffer.prefixed(b"my");
+        let pool = Pool::new(CHUNK);
+        let mut buffer = pool.pages_of(&[b"..fs"]).slice(2..4);
+        let in_place = buffer.prefixed(b"my", &pool);
         assert_eq!((&*in_place, in_place[2..].as_ptr()), (&b"myfs"[..], buffer.as_ptr()));
-        assert_eq!(&buffer.prefixed(b"no")[..4], b"nofs");
+        assert_eq!(&buffer.prefixed(b"no", &pool)[..4], b"nofs");
         assert_eq!(&*in_place, b"myfs");
     }
 }

@@ -16,6 +16,7 @@
 //! on its own thread. Nothing here depends on a particular executor.
 
 mod buffer;
+mod detect;
 mod device;
 mod disk;
 mod frame;
@@ -28,6 +29,7 @@ mod ranges;
 mod recover;
 mod replay;
 mod ring;
+mod scroll;
 mod shard;
 mod signal;
 pub mod sim;
@@ -37,14 +39,16 @@ mod volume;
 mod writer;
 
 pub use buffer::{Buffer, Pool};
+pub use detect::detect;
 pub use device::{Device, Done, Operation};
 pub use disk::Disk;
 pub use maintain::Effort;
 pub use notes::{Note, Notes};
 pub use ring::Ring;
+pub use scroll::Scroll;
 pub use shard::Shard;
 pub use signal::{Signal, let_others_run};
-pub use store::{Store, View};
+pub use store::{Observer, Store, View};
 pub use volume::{Usage, Volume};
 pub use writer::Writer;
 

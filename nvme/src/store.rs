@@ -1,6 +1,6 @@
 //! One shard's store on one device: reads, changes, and the group commit that they share.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -36,6 +36,12 @@ pub(crate) struct Progress {
     advanced: Signal,
 }
 
+/// Keeps copies of replicas.
+pub trait Observer {
+    /// The replica has just changed. Its cells before `from` are as they were.
+    fn changed(&self, block: BlockId, from: u64);
+}
+
 /// Changes show at once. They outlive the process after [`flush`](Self::flush), and a power loss
 /// after [`sync`](Self::sync). The owner must keep [`run`](Self::run) going, and call
 /// [`maintain`](Self::maintain) about every second.
@@ -47,6 +53,7 @@ pub struct Store {
     /// Each [`View`] holds a clone. Freed space waits until the views before it are gone.
     pub(crate) epoch: RefCell<Rc<()>>,
     pub(crate) view_dropped: Signal,
+    observer: OnceCell<Rc<dyn Observer>>,
     pub(crate) upkeep: RefCell<crate::maintain::Upkeep>,
 }
 
@@ -63,7 +70,21 @@ impl Store {
             progress,
             epoch: RefCell::default(),
             view_dropped: Signal::default(),
+            observer: OnceCell::new(),
         })
+    }
+
+    /// Tells `observer` of every change from now on, before any other task runs.
+    pub fn observe(&self, observer: Rc<dyn Observer>) {
+        assert!(self.observer.set(observer).is_ok(), "a store has one observer");
+    }
+
+    pub(crate) fn changed(&self, block: BlockId, from: u64) {
+        self.observer.get().inspect(|observer| observer.changed(block, from));
+    }
+
+    pub fn pool(&self) -> &Rc<Pool> {
+        &self.io.pool
     }
 
     pub fn volume(&self) -> &Arc<Volume> {
@@ -123,6 +144,7 @@ impl Store {
     /// Changes the stamp or the state of a replica that exists. It works on a full device.
     pub fn relabel(&self, replica: Replica) -> Result<()> {
         self.volume.health()?;
+        self.changed(replica.block, u64::MAX);
         let mut shard = self.shard.borrow_mut();
         let stored = shard.index.get(replica.block).filter(|it| it.replica.len == replica.len);
         let stored = stored.expect("the caller has just seen this replica");
@@ -132,6 +154,7 @@ impl Store {
     /// Removes a replica that has no [`Writer`](crate::Writer). It works on a full device. A failed
     /// one only forgets the replica, until it is opened again.
     pub fn delete(&self, block: BlockId) -> Result<()> {
+        self.changed(block, 0);
         let mut shard = self.shard.borrow_mut();
         if self.volume.health().is_ok() {
             return shard.delete(block);

@@ -45,7 +45,10 @@ pub struct Writer {
     has_new_body: bool,
     /// Of all the body that is not committed, if they are kept.
     proofs: Option<Vec<Proof>>,
+    most_proven: u64,
     writes: VecDeque<Pending>,
+    /// Where the next commit may outdate what the store's observer has.
+    outdates_from: u64,
 }
 
 impl Writer {
@@ -70,7 +73,9 @@ impl Writer {
             has_new_data: false,
             has_new_body: false,
             proofs: None,
+            most_proven: MOST_PROVEN,
             writes: VecDeque::new(),
+            outdates_from: 0,
         }
     }
 
@@ -106,11 +111,29 @@ impl Writer {
         (format.encoded_len(offset) % PAGE) as usize
     }
 
+    /// Says that this new writer has all that the node holds of the block, on any device, and only
+    /// adds to it. The store's observer may then keep those cells, and take the ones that follow.
+    pub fn extend_in_place(&mut self) {
+        self.store.changed(self.block, self.format.cell_floor(self.len));
+        self.outdates_from = u64::MAX;
+    }
+
     /// Says that what is added next will soon be committed, which then needs no sync.
     pub fn expect_commit(&mut self) {
         if self.body_len == self.committed_body {
             self.proofs.get_or_insert_default();
         }
+    }
+
+    /// Makes every commit of up to `bytes` do without a sync. Their proofs must fit a frame.
+    pub fn avoid_syncs(&mut self, bytes: u64) {
+        self.most_proven = bytes;
+        self.expect_commit();
+    }
+
+    /// Whether it holds the space to grow to `end` bytes, and to close there.
+    pub fn has_room_for(&self, end: u64) -> bool {
+        self.format.encoded_len(end) <= self.extents.len()
     }
 
     /// Adds verified `cells`, which start with the replica's short last cell, if it has one, and
@@ -138,7 +161,7 @@ impl Writer {
             if gathered > 0 {
                 self.write(self.store.io.pool.pages_of(&[&self.tail[..gathered]])).await?;
             }
-            let joined = cells.prefixed(&self.tail[gathered..whole]);
+            let joined = cells.prefixed(&self.tail[gathered..whole], &self.store.io.pool);
             let cut = pages as usize - gathered;
             self.tail = joined[cut..whole - gathered + cells.len()].to_vec();
             self.write(joined.slice(0..cut)).await?;
@@ -168,6 +191,7 @@ impl Writer {
         }
         store.volume.health()?;
 
+        store.changed(self.block, std::mem::replace(&mut self.outdates_from, u64::MAX));
         let mut shard = store.shard.borrow_mut();
         let mut tail = Spans::default();
         if self.logged > 0 {
@@ -216,7 +240,7 @@ impl Writer {
 
     async fn write(&mut self, pages: Buffer) -> Result<()> {
         self.drain(MOST_WRITES - 1).await?;
-        self.proofs.take_if(|_| self.body_len - self.committed_body > MOST_PROVEN);
+        self.proofs.take_if(|_| self.body_len - self.committed_body > self.most_proven);
         let mut from = 0;
         for span in self.extents.part(self.body_len..self.body_len + pages.len() as u64).0 {
             let to = from + (span.end - span.start) as usize;

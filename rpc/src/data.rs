@@ -92,6 +92,9 @@ messages! {
         pub format: CellFormat,
         pub offset: u64,
         pub len: u32,
+        /// All their checksums come first, and then all their data. Only a large `Read` from
+        /// memory is answered so.
+        pub is_planar: bool,
     }
 
     /// Asks how many bytes of an open block a new reader may see.

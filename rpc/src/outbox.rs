@@ -53,6 +53,24 @@ impl<B: AsRef<[u8]>> Outbox<B> {
         }
     }
 
+    /// The same, with a bulk that is a copy of `head` and then `parts`.
+    pub fn reply_in_parts<C: Call>(
+        &mut self,
+        id: u32,
+        reply: &C::Reply,
+        head: &[u8],
+        parts: Vec<B>,
+    ) {
+        let bulk_len = head.len() + parts.iter().map(|part| part.as_ref().len()).sum::<usize>();
+        match frame::write(&mut self.inline, (Kind::Reply, C::OPCODE, id), reply, bulk_len) {
+            Ok(()) => {
+                self.inline.extend_from_slice(head);
+                parts.into_iter().for_each(|part| self.push_bulk(part));
+            }
+            Err(error) => self.fail(C::OPCODE, id, &error),
+        }
+    }
+
     pub fn fail(&mut self, opcode: u16, id: u32, error: &ringfs_core::Error) {
         if let Err(too_long) = self.push((Kind::Failure, opcode, id), error, None) {
             self.fail(opcode, id, &too_long);
@@ -95,17 +113,28 @@ impl<B: AsRef<[u8]>> Outbox<B> {
 
     /// Points `slices` at the next bytes to send, and gives the part that it used.
     pub fn gather<'a, 's>(&'a self, slices: &'s mut [IoSlice<'a>]) -> &'s [IoSlice<'a>] {
+        self.gather_alike(slices, |_| false).0
+    }
+
+    /// The same, but either all of the slices are of bulks that are `special`, or none. Also gives
+    /// which.
+    pub fn gather_alike<'a, 's>(
+        &'a self,
+        slices: &'s mut [IoSlice<'a>],
+        special: impl Fn(&B) -> bool,
+    ) -> (&'s [IoSlice<'a>], bool) {
         let (mut from, mut skip) = (self.inline_sent, self.bulk_sent);
         let framed = self.bulks.iter().flat_map(|(at, bulk)| {
-            let parts = [&self.inline[from..*at], &bulk.as_ref()[skip..]];
+            let parts = [(&self.inline[from..*at], false), (&bulk.as_ref()[skip..], special(bulk))];
             (from, skip) = (*at, 0);
             parts
         });
         let last = &self.inline[self.bulks.back().map_or(self.inline_sent, |(at, _)| *at)..];
-        let parts = framed.chain([last]).filter(|part| !part.is_empty());
-        let used =
-            slices.iter_mut().zip(parts).map(|(slot, part)| *slot = IoSlice::new(part)).count();
-        &slices[..used]
+        let mut parts = framed.chain([(last, false)]).filter(|it| !it.0.is_empty()).peekable();
+        let is_special = parts.peek().is_some_and(|it| it.1);
+        let alike = parts.take_while(|it| it.1 == is_special).map(|it| IoSlice::new(it.0));
+        let used = slices.iter_mut().zip(alike).map(|(slot, part)| *slot = part).count();
+        (&slices[..used], is_special)
     }
 
     /// Records that the socket took `count` bytes, and drops the bulks that have left.

@@ -8,19 +8,21 @@ use ringfs_core::{CellFormat, Result, ensure};
 use ringfs_rpc::data::{Cells, Read};
 
 /// A run of a file's bytes that has passed its checksums, still in the buffer that the socket
-/// filled. Checksums lie between its [`chunks`](Self::chunks). Clones share the buffer.
+/// filled. Checksums may lie between its [`chunks`](Self::chunks). Clones share the buffer.
 #[derive(Clone, Default)]
 pub struct Piece {
     cells: Bytes,
     format: CellFormat,
     /// Counts from the start of the data in `cells`.
     range: Range<usize>,
+    /// `cells` is only their data.
+    is_plain: bool,
 }
 
 impl Piece {
     /// Checks that a reply holds the intact bytes that `read` asked for.
-    pub(super) fn verify(read: &Read, reply: Cells, cells: Bytes) -> Result<Self> {
-        let Cells { format, offset, len } = reply;
+    pub(super) fn verify(read: &Read, reply: Cells, mut cells: Bytes) -> Result<Self> {
+        let Cells { format, offset, len, is_planar } = reply;
         format.check()?;
         ensure!(
             offset <= read.offset && read.offset + u64::from(read.len) <= offset + u64::from(len),
@@ -29,20 +31,27 @@ impl Piece {
             read.len,
             read.offset
         );
-        format.verify(read.block, offset, len.into(), &cells)?;
+        if is_planar {
+            let sums = cells.split_to(cells.len().saturating_sub(len as usize));
+            ensure!(cells.len() == len as usize, Protocol, "a reply lacks some of its {len} bytes");
+            format.verify_planar(read.block, offset, &sums, &cells)?;
+        } else {
+            format.verify(read.block, offset, len.into(), &cells)?;
+        }
         let skip = (read.offset - offset) as usize;
-        Ok(Self { cells, format, range: skip..skip + read.len as usize })
+        Ok(Self { cells, format, range: skip..skip + read.len as usize, is_plain: is_planar })
+    }
+
+    /// Bytes that are verified already.
+    pub(crate) fn plain(bytes: Bytes) -> Self {
+        Self { range: 0..bytes.len(), cells: bytes, format: CellFormat::default(), is_plain: true }
     }
 
     /// A copy of the bytes of `parts`, in order.
     pub(super) fn join(parts: &[Self]) -> Self {
-        let (format, mut cells, mut len) = (CellFormat::default(), Vec::new(), 0);
-        for chunk in parts.iter().flat_map(Self::chunks) {
-            format.extend(&mut cells, len as u64, chunk);
-            len += chunk.len();
-        }
-        cells.resize(format.encoded_len(len as u64) as usize, 0);
-        Self { cells: cells.into(), format, range: 0..len }
+        let mut bytes = Vec::new();
+        parts.iter().for_each(|part| part.append_to(&mut bytes));
+        Self::plain(bytes.into())
     }
 
     /// The number of bytes.
@@ -55,16 +64,25 @@ impl Piece {
         self.range.is_empty()
     }
 
-    /// The bytes in order, in slices of about 4 KiB that suit a vectored write.
+    /// The bytes in order, in slices that suit a vectored write.
     pub fn chunks(&self) -> impl Iterator<Item = &[u8]> {
-        self.format.data(&self.cells, self.range.clone())
+        let whole = (self.is_plain && !self.is_empty()).then(|| &self.cells[self.range.clone()]);
+        let parted = if self.is_plain { 0..0 } else { self.range.clone() };
+        whole.into_iter().chain(self.format.data(&self.cells, parted))
     }
 
     /// Copies as many leading bytes as fit in `out`, and gives their number.
     pub fn copy_to(&self, out: &mut [u8]) -> usize {
         let count = self.len().min(out.len());
-        self.format.copy_data(&self.cells, self.range.start, &mut out[..count]);
+        self.copy(self.range.start, &mut out[..count]);
         count
+    }
+
+    fn copy(&self, skip: usize, out: &mut [u8]) {
+        match self.is_plain {
+            true => out.copy_from_slice(&self.cells[skip..][..out.len()]),
+            false => self.format.copy_data(&self.cells, skip, out),
+        }
     }
 
     /// Adds the bytes to the end of `out`.
@@ -87,7 +105,7 @@ impl Piece {
     pub(crate) fn tail(&self) -> (CellFormat, Vec<u8>) {
         let start = self.format.cell_floor(self.range.end as u64) as usize;
         let mut tail = vec![0; self.range.end - start];
-        self.format.copy_data(&self.cells, start, &mut tail);
+        self.copy(start, &mut tail);
         (self.format, tail)
     }
 }

@@ -81,7 +81,9 @@ impl File {
             };
             let (id, len) = (BlockId::new(1, 1), state.open_len.unwrap_or(LEN));
             let nodes = holders.iter().map(address).collect();
-            let mut blocks = vec![LocatedBlock { id, stamp: Stamp::FIRST, offset: 0, len, nodes }];
+            let (stamp, classes, cached) = (Stamp::FIRST, Vec::new(), Vec::new());
+            let mut blocks =
+                vec![LocatedBlock { id, stamp, offset: 0, len, nodes, classes, cached }];
             if state.locations.is_empty() {
                 state.locations.push(holders);
             }
@@ -89,6 +91,7 @@ impl File {
             let attributes = Attributes {
                 id: InodeId(2),
                 is_dir: false,
+                policy: None,
                 is_open: open_block.is_some(),
                 len,
                 children: 0,
@@ -125,7 +128,7 @@ impl File {
                 for bad in replica.damage.iter().filter(|bad| range.contains(bad)) {
                     cells[format.stable_len(bad - offset) as usize] ^= 1;
                 }
-                let reply = Cells { format, offset, len: bytes.len() as u32 };
+                let reply = Cells { format, offset, len: bytes.len() as u32, is_planar: false };
                 request.reply_with_bulk::<Read>(&reply, cells);
             }
         }

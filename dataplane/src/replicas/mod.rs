@@ -6,7 +6,11 @@ mod changes;
 mod damage;
 mod drafts;
 mod fetch;
+mod heat;
 mod host;
+mod lazy;
+mod moves;
+pub mod memory;
 mod open;
 mod orders;
 mod placement;
@@ -31,6 +35,7 @@ use tokio::sync::Semaphore;
 
 pub use self::changes::{Cursor, News};
 pub use self::host::{Host, Work};
+use self::memory::Memory;
 use self::open::Slot;
 pub use self::scrub::SCRUB_SLICES;
 
@@ -40,6 +45,7 @@ const PIECE_BYTES: u64 = 992 * KIB as u64;
 pub struct Replicas {
     stores: Vec<Rc<Store>>,
     host: Rc<dyn Host>,
+    memory: Rc<Memory>,
     /// The blocks that have a writer, or a change under way.
     slots: RefCell<HashMap<BlockId, Slot>>,
     most_writers: usize,
@@ -55,18 +61,27 @@ pub struct Replicas {
     /// The bytes of buffers that background work may still take.
     background: Semaphore,
     plan: balance::Plan,
+    /// The copies that moves have yet to read back, with their stores.
+    unproven: RefCell<BTreeMap<BlockId, Rc<Store>>>,
+    /// Whether the scrubber has looked for second copies since the start.
+    has_swept: Cell<bool>,
+    debt: lazy::Debt,
+    tally: RefCell<heat::Tally>,
 }
 
 impl Replicas {
     /// Past `most_writers`, each packet of a further block is committed at once, to bound memory.
     pub fn new(stores: Vec<Rc<Store>>, most_writers: usize, host: Rc<dyn Host>) -> Self {
         let (slots, ticks, changes, incoming, claimed, released, plan) = Default::default();
+        let memory = Rc::<Memory>::default();
+        stores.iter().for_each(|store| store.observe(memory.clone()));
         let replicas = Self {
             shares: RefCell::new(vec![placement::Share::default(); stores.len()]),
             kept: RefCell::new(orders::Kept::new(&stores)),
             background: Semaphore::new(fetch::BACKGROUND_BYTES),
             stores,
             host,
+            memory,
             slots,
             most_writers,
             ticks,
@@ -75,6 +90,10 @@ impl Replicas {
             claimed,
             released,
             plan,
+            unproven: RefCell::default(),
+            has_swept: Cell::default(),
+            debt: lazy::Debt::default(),
+            tally: RefCell::default(),
         };
         replicas.weigh_devices();
         replicas
@@ -99,7 +118,9 @@ impl Replicas {
         // A device that was away may bring back a second copy, and so may a crash during a move.
         let rank = |(store, view): &(&Rc<Store>, View<'_>)| {
             let Replica { stamp, len, state, .. } = view.replica();
-            (stamp, len, state == ReplicaState::Finalized, !damage::is_damaged(store, block))
+            let (is_proven, is_closed) =
+                (!self.is_unproven(store, block), state == ReplicaState::Finalized);
+            (is_proven, stamp, len, is_closed, !damage::is_damaged(store, block))
         };
         views.max_by(|one, other| rank(one).cmp(&rank(other)))
     }
@@ -131,22 +152,12 @@ impl Replicas {
 
     /// The replica that serves a read, and the cells that cover it.
     fn cover(&self, call: Read) -> Result<(View<'_>, Cells)> {
-        let most = MAX_PACKET_BYTES;
-        ensure!(call.len <= most, InvalidArgument, "a read has at most {most} bytes");
-        let end = call.offset.saturating_add(call.len.into());
-        let view = self.readable(call.block, call.stamp, end)?;
-        let format = view.format();
-        let data = format.cover(call.offset..end, view.replica().len);
-        Ok((view, Cells { format, offset: data.start, len: (data.end - data.start) as u32 }))
+        let view = self.readable(call.block, call.stamp, end_of(call)?)?;
+        let cells = cells_of(call, view.format(), view.replica().len);
+        Ok((view, cells))
     }
 
-    /// The cells are as stored: verifying them is the reader's job.
-    pub async fn read(&self, call: Read) -> Result<(Cells, Buffer)> {
-        let (view, cells) = self.cover(call)?;
-        let buffer = view.cells(cells.data()).await;
-        Ok((cells, buffer.inspect_err(|cause| self.suspect(&view, cause))?))
-    }
-
+    /// Always reads the device.
     pub async fn read_verified(&self, call: Read) -> Result<(Cells, Buffer)> {
         let (view, cells) = self.cover(call)?;
         Ok((cells, self.sound_cells(&view, cells.data()).await?))
@@ -176,4 +187,16 @@ impl Replicas {
         })
         .await
     }
+}
+
+fn end_of(call: Read) -> Result<u64> {
+    let most = MAX_PACKET_BYTES;
+    ensure!(call.len <= most, InvalidArgument, "a read has at most {most} bytes");
+    Ok(call.offset.saturating_add(call.len.into()))
+}
+
+/// The cells that cover a read which lies within a replica of `len` bytes.
+fn cells_of(call: Read, format: CellFormat, len: u64) -> Cells {
+    let data = format.cover(call.offset..call.offset + u64::from(call.len), len);
+    Cells { format, offset: data.start, len: (data.end - data.start) as u32, is_planar: false }
 }

@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use ringfs_core::limits::MAX_LAZY_BYTES;
+use ringfs_core::tiers::Class;
 use ringfs_core::{ReplicaState, Result, ensure};
 use ringfs_nvme::{Buffer, Store, Writer};
 use ringfs_rpc::data::{Commit, Stage, Write};
@@ -38,10 +40,15 @@ impl Replicas {
                 self.check_fences(call.block, call.stamp)?;
             }
             let taken = async {
+                if self.stores.len() > 1 && effect != Effect::Repeat {
+                    self.make_way(call, open).await?;
+                }
                 let (store, visible) = self.accept(call, effect, open, &mut cells).await?;
                 let reply = forward(&cells).await;
+                let lazy_bytes = open.as_mut().and_then(|open| open.lazy_bytes(call));
                 self.commit(call, open).await?;
-                Ok((store, visible, reply))
+                let is_deferred = lazy_bytes.is_some_and(|bytes| self.debt.defer(bytes));
+                Ok((store, visible, reply, if is_deferred { Commit::Flush } else { promise(call) }))
             };
             let outcome: Result<_> = taken.await;
             if outcome.is_err() {
@@ -49,8 +56,8 @@ impl Replicas {
             }
             outcome
         });
-        let (store, visible, reply) = accepted.await?;
-        match promise(call) {
+        let (store, visible, reply, awaited) = accepted.await?;
+        match awaited {
             Commit::None => {}
             Commit::Flush => store.flush().await?,
             Commit::Sync | Commit::Finalize => store.sync().await?,
@@ -74,13 +81,13 @@ impl Replicas {
         let open = match open {
             Some(open) => open,
             None => {
-                let (store, writer) = if effect == Effect::Create {
+                let (store, mut writer) = if effect == Effect::Create {
                     let expected = match call.stage {
                         _ if call.commit == Commit::Finalize => call.len.into(),
                         Stage::Create { expected_len } => expected_len,
                         _ => 0,
                     };
-                    let store = self.place(expected)?;
+                    let store = self.place(expected, call.classes.first().copied())?;
                     (store, Writer::create(store, block, format, expected))
                 } else {
                     let (store, view) = self.find(block).expect("the rules have just seen it");
@@ -90,23 +97,43 @@ impl Replicas {
                     check_format(call, view.format())?;
                     (store, self.reopen(store, &view, view.replica().len).await?)
                 };
+                writer.extend_in_place();
                 let (store, visible) = (store.clone(), Rc::new(Cell::new(writer.end())));
-                open.insert(Open { writer, store, stamp: call.stamp, visible, used_at: 0 })
+                open.insert(Open {
+                    writer,
+                    store,
+                    stamp: call.stamp,
+                    visible,
+                    used_at: 0,
+                    lazy_from: None,
+                })
             }
         };
         check_format(call, open.writer.format())?;
         (open.stamp, open.used_at) = (call.stamp, self.ticks.get());
+        match call.stage {
+            Stage::Create { .. }
+                if effect == Effect::Create && call.classes.first() == Some(&Class::Memory) =>
+            {
+                open.lazy_from = Some(0);
+                open.writer.avoid_syncs(MAX_LAZY_BYTES);
+            }
+            Stage::Resume { .. } => open.lazy_from = None,
+            _ => {}
+        }
         if call.commit >= Commit::Flush {
             open.writer.expect_commit();
         }
         let end = call.offset + u64::from(call.len);
         if call.len > 0 && end > open.writer.end() {
-            match format.encoded_len(format.cell_floor(open.writer.end()) - call.offset) as usize {
+            let start = format.cell_floor(open.writer.end());
+            let held = format.encoded_len(start - call.offset) as usize;
+            match held {
                 0 => open.writer.append(end, cells).await?,
-                held => {
-                    open.writer.append(end, &mut cells.clone().slice(held..cells.len())).await?
-                }
+                _ => open.writer.append(end, &mut cells.clone().slice(held..cells.len())).await?,
             }
+            let is_last = call.commit == Commit::Finalize;
+            self.memory.written((block, format), start..end, &cells[held..], is_last);
         }
         Ok((open.store.clone(), open.visible.clone()))
     }
@@ -122,6 +149,14 @@ impl Replicas {
                 Ok(())
             }
         }
+    }
+}
+
+impl Open {
+    /// The bytes for which a packet of a lazy replica asks a sync, if it asks for one.
+    fn lazy_bytes(&mut self, call: &Write) -> Option<u64> {
+        let from = self.lazy_from.as_mut().filter(|_| call.commit >= Commit::Sync)?;
+        Some(self.writer.end() - std::mem::replace(from, self.writer.end()))
     }
 }
 

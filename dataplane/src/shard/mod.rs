@@ -3,6 +3,7 @@
 mod hadoop;
 mod links;
 mod serve;
+mod splice;
 mod wire;
 
 use std::cell::Cell;
@@ -13,14 +14,17 @@ use std::time::{Duration, Instant};
 
 use ringfs_core::limits::KIB;
 use ringfs_core::{ErrorKind, NodeId, Result, error};
-use ringfs_nvme::{Buffer, Disk, Effort, Pool, Ring, Store};
-use ringfs_rpc::data::Write;
+use ringfs_nvme::{Buffer, Effort, Pool, Ring, Store};
+use ringfs_rpc::data::{Cells, NodeAddress, Write};
+use ringfs_rpc::repair::Lend;
 use tokio::sync::oneshot;
 
 pub use self::hadoop::Connection as HadoopConnection;
 use self::links::Links;
 use self::serve::Admission;
 use self::wire::Wires;
+use crate::gate::Drive;
+use crate::local::Holdings;
 use crate::node::{Node, ShardHost};
 use crate::replicas::{Replicas, SCRUB_SLICES};
 use crate::runtime;
@@ -39,9 +43,11 @@ pub struct Setup {
     pub count: u16,
     pub cpu: Option<usize>,
     pub memory: usize,
+    /// Its part of the memory tier's budget.
+    pub cache_memory: usize,
     pub scrub_period: Duration,
     pub node: Arc<Node>,
-    pub stores: Vec<(Disk, ringfs_nvme::Shard)>,
+    pub stores: Vec<(Drive, ringfs_nvme::Shard)>,
     /// All shards, once they have started.
     pub peers: Arc<OnceLock<Vec<Handle>>>,
     /// Resolves names and dials, which may block or need timers.
@@ -50,6 +56,7 @@ pub struct Setup {
 
 pub struct Shard {
     pub replicas: Replicas,
+    pub holdings: Rc<Holdings>,
     id: NodeId,
     node: Arc<Node>,
     number: u16,
@@ -109,6 +116,16 @@ impl Handle {
         self.spawn(async move |shard| drop(answer.send(job(&shard.replicas).await))).await?;
         answered.await.map_err(|_| stopped())
     }
+
+    /// Like [`ask`](Self::ask), for a job that needs the whole shard and does not wait.
+    pub async fn with<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Rc<Shard>) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (answer, answered) = oneshot::channel();
+        self.send(Box::new(move |shard| drop(answer.send(job(&shard))))).await?;
+        answered.await.map_err(|_| stopped())
+    }
 }
 
 fn stopped() -> ringfs_core::Error {
@@ -118,7 +135,7 @@ fn stopped() -> ringfs_core::Error {
 impl Shard {
     fn start(setup: Setup) -> Result<Rc<Self>> {
         let (ring, pool) = (Ring::new()?, Pool::new(setup.memory));
-        let open = |(disk, shard): (Disk, _)| Store::new(shard, disk.attach(&ring), pool.clone());
+        let open = |(disk, shard): (Drive, _)| Store::new(shard, disk.attach(&ring), pool.clone());
         let stores: Vec<Rc<Store>> = setup.stores.into_iter().map(open).collect();
         runtime::spawn(runtime::drive(ring));
         for store in &stores {
@@ -127,8 +144,11 @@ impl Shard {
             runtime::spawn(async move { store.run().await });
         }
         let host = Rc::new(ShardHost { node: setup.node.clone(), shard: setup.number });
+        let replicas = Replicas::new(stores, setup.memory / WRITER_BYTES, host);
+        let memory = replicas.memory().clone();
         let shard = Rc::new(Self {
-            replicas: Replicas::new(stores, setup.memory / WRITER_BYTES, host),
+            replicas,
+            holdings: Holdings::new(setup.node.clone(), memory, setup.agent.clone()),
             id: setup.node.identity.node(),
             node: setup.node.clone(),
             number: setup.number,
@@ -140,6 +160,8 @@ impl Shard {
             peers: setup.peers,
             hadoop: hadoop::Shared::default(),
         });
+        let start = Instant::now();
+        shard.replicas.memory().start(setup.cache_memory, move || start.elapsed());
         let pulsing = shard.clone();
         runtime::spawn(async move { pulsing.hadoop.pulse.run().await });
         runtime::spawn(every_tick(shard.clone(), async |shard| shard.replicas.tick().await));
@@ -149,6 +171,7 @@ impl Shard {
             shard.replicas.watch();
             shard.pool.trim();
         }));
+        runtime::spawn(every_tick(shard.clone(), async |shard| shard.tend_holdings().await));
         runtime::spawn(scrub(shard.clone(), setup.scrub_period));
         Ok(shard)
     }
@@ -159,12 +182,17 @@ impl Shard {
         self.replicas.write(call, cells, forward).await.map_err(|error| error.blame(self.id))
     }
 
+    /// Reads cells of another node's replica.
+    pub async fn borrow_cells(&self, source: &NodeAddress, call: Lend) -> Result<(Cells, Buffer)> {
+        self.links.lend(&self.wires, source, call).await
+    }
+
     fn peers(&self) -> &[Handle] {
         self.peers.get().expect("all shards start before the first connection")
     }
 }
 
-async fn every_tick(shard: Rc<Shard>, work: impl AsyncFn(&Shard)) {
+async fn every_tick(shard: Rc<Shard>, work: impl AsyncFn(&Rc<Shard>)) {
     loop {
         runtime::sleep(TICK).await;
         work(&shard).await;

@@ -9,12 +9,14 @@ use ringfs_core::limits::{KIB, MAX_PACKET_BYTES, MAX_REPLICATION, MIB};
 use ringfs_core::{BlockId, CellFormat, Result, codec, ensure, error};
 use ringfs_nvme::{Buffer, PAGE, Pool, Writer};
 use ringfs_rpc::data::{BlockCrc, Cells, Fence, Read, Seal, VisibleLength, Write};
-use ringfs_rpc::repair::{BalanceDisks, Discard, Fetch, Lend, Vouch};
+use ringfs_rpc::local::FindSocket;
+use ringfs_rpc::repair::{BalanceDisks, Discard, Fetch, Lend, Move, Vouch};
 use ringfs_rpc::{Call, Header, Inbox, Kind};
 
 use super::Shard;
 use super::wire::Wire;
 use crate::replicas::Replicas;
+use crate::replicas::memory::{Body, Planar};
 use crate::runtime;
 
 /// What one connection may have under way, with its unsent replies.
@@ -63,7 +65,9 @@ enum Request {
     Lend(Lend),
     Vouch(Vouch),
     Discard(Discard),
+    Move(Move),
     BalanceDisks(BalanceDisks),
+    FindSocket,
 }
 
 impl Shard {
@@ -91,8 +95,10 @@ impl Request {
             Fetch::OPCODE => codec::decode(body).map(Self::Fetch),
             Lend::OPCODE => codec::decode(body).map(Self::Lend),
             Vouch::OPCODE => codec::decode(body).map(Self::Vouch),
+            Move::OPCODE => codec::decode(body).map(Self::Move),
             Discard::OPCODE => codec::decode(body).map(Self::Discard),
             BalanceDisks::OPCODE => codec::decode(body).map(Self::BalanceDisks),
+            FindSocket::OPCODE => codec::decode(body).map(|FindSocket| Self::FindSocket),
             other => Err(error!(Protocol, "a DataNode has no call {other:#06x}")),
         }
     }
@@ -121,7 +127,7 @@ impl Caller {
                 }
                 Request::Read(call) => {
                     let turn = self.admit(OTHERS, call.len.min(MAX_PACKET_BYTES) as usize).await?;
-                    runtime::spawn(turn.read(id, call.block, call, Replicas::read));
+                    runtime::spawn(turn.read(id, call.block, call, Replicas::read_to_send));
                 }
                 Request::Lend(call) => {
                     let turn =
@@ -151,8 +157,16 @@ impl Caller {
                 Request::Discard(call) => {
                     self.enter(ORDERS, 0).await?.start(id, call.block.id, call, Replicas::discard);
                 }
+                Request::Move(call) => {
+                    self.enter(ORDERS, 0).await?.start(id, call.block.id, call, Replicas::relocate);
+                }
                 Request::Fetch(call) => {
                     runtime::spawn(self.enter(ORDERS, 0).await?.fetch(id, call))
+                }
+                Request::FindSocket => {
+                    let turn = self.admit(OTHERS, 0).await?;
+                    let socket = turn.shard().node.local.socket.get().cloned();
+                    self.wire.send(|outbox| outbox.reply::<FindSocket>(id, Ok(socket)));
                 }
                 Request::BalanceDisks(call) => {
                     runtime::spawn(self.enter(ORDERS, 0).await?.balance_disks(id, call));
@@ -214,23 +228,25 @@ impl Turn {
         });
     }
 
-    async fn read<C: Call<Reply = Cells>>(
+    async fn read<C: Call<Reply = Cells>, B: Into<Body>>(
         self,
         id: u32,
         block: BlockId,
         call: C,
-        serve: impl AsyncFnOnce(&Replicas, C) -> Result<(Cells, Buffer)>,
+        serve: impl AsyncFnOnce(&Replicas, C) -> Result<(Cells, B)>,
     ) {
         let outcome = async { serve(self.replicas(block)?, call).await }.await;
-        self.caller.wire.send(|outbox| match outcome {
-            Ok((reply, cells)) => outbox.reply_with_bulk::<C>(id, &reply, Some(cells)),
+        self.caller.wire.send(|outbox| match outcome.map(|(reply, body)| (reply, body.into())) {
+            Ok((reply, Body::Cells(cells))) => outbox.reply_with_bulk::<C>(id, &reply, Some(cells)),
+            Ok((reply, Body::Planar(Planar { sums, data }))) => {
+                outbox.reply_in_parts::<C>(id, &reply, &sums, data);
+            }
             Err(error) => outbox.fail(C::OPCODE, id, &error),
         });
     }
 
     async fn fetch(self, id: u32, call: Fetch) {
-        let Shard { links, wires, .. } = self.shard();
-        let lend = async |source: &_, lend| links.lend(wires, source, lend).await;
+        let lend = async |source: &_, lend| self.shard().borrow_cells(source, lend).await;
         let outcome = async { self.replicas(call.block.id)?.fetch(&call, lend).await }.await;
         self.caller.wire.send(|outbox| outbox.reply::<Fetch>(id, outcome));
     }

@@ -1,7 +1,7 @@
 //! A socket on a shard. Every byte that a shard sends or receives passes through here.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, IoSlice, Read, Write};
+use std::io::{self, IoSlice, Read};
 use std::net::{Shutdown, TcpStream};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -9,14 +9,20 @@ use std::sync::Arc;
 use ringfs_core::{Result, ensure};
 use ringfs_nvme::{Buffer, Signal};
 use ringfs_rpc::{Inbox, Outbox};
+use rustix::net::{SendFlags, sendmsg};
 
+use super::splice::Splicer;
 use crate::runtime::{self, Watched};
 
 const SLICES_PER_WRITE: usize = 256;
 
+/// Without one, frozen bytes are copied like any others.
+type SharedSplicer = Rc<RefCell<Option<Splicer>>>;
+
 pub struct Wire {
     socket: Watched<Arc<TcpStream>>,
     outbox: RefCell<Outbox<Buffer>>,
+    splicer: SharedSplicer,
     queued: Signal,
     /// Raised when bytes have left, when the wire stalls, and when it closes.
     pub drained: Signal,
@@ -29,17 +35,38 @@ pub struct Wire {
 }
 
 /// The wires of a shard, so that one timer serves them all.
-#[derive(Default)]
-pub struct Wires(RefCell<Vec<Weak<Wire>>>);
+pub struct Wires {
+    open: RefCell<Vec<Weak<Wire>>>,
+    splicer: SharedSplicer,
+}
+
+impl Default for Wires {
+    fn default() -> Self {
+        let splicer = Splicer::new().inspect_err(|cause| {
+            tracing::warn!("reads from memory will be copied, since a pipe fails: {cause}");
+        });
+        Self { open: RefCell::default(), splicer: Rc::new(RefCell::new(splicer.ok())) }
+    }
+}
 
 impl Wires {
     /// Starts sending on a non-blocking socket. It closes after `patience` ticks of a stall.
     pub fn open(&self, socket: Arc<TcpStream>, patience: u32) -> Rc<Wire> {
         let (outbox, queued, drained, closed, owed, stalled) = Default::default();
         let (socket, patience) = (Watched::new(socket), Cell::new(patience));
-        let wire =
-            Rc::new(Wire { socket, outbox, queued, drained, closed, owed, stalled, patience });
-        self.0.borrow_mut().push(Rc::downgrade(&wire));
+        let splicer = self.splicer.clone();
+        let wire = Rc::new(Wire {
+            socket,
+            outbox,
+            splicer,
+            queued,
+            drained,
+            closed,
+            owed,
+            stalled,
+            patience,
+        });
+        self.open.borrow_mut().push(Rc::downgrade(&wire));
         let sender = wire.clone();
         runtime::spawn(async move {
             let _ = sender.transmit().await;
@@ -49,7 +76,7 @@ impl Wires {
     }
 
     pub fn tick(&self) {
-        self.0.borrow_mut().retain(|wire| wire.upgrade().inspect(|wire| wire.tick()).is_some());
+        self.open.borrow_mut().retain(|wire| wire.upgrade().inspect(|wire| wire.tick()).is_some());
     }
 }
 
@@ -173,11 +200,19 @@ impl Wire {
     fn write(&self) -> io::Result<bool> {
         let mut outbox = self.outbox.borrow_mut();
         let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
-        let slices = outbox.gather(&mut slices);
-        let offered: usize = slices.iter().map(|slice| slice.len()).sum();
-        let Some(count) = unless_blocked(self.socket.get().as_ref().write_vectored(slices))? else {
-            return Ok(false);
+        let (socket, splicer) = (self.socket.get().as_ref(), &mut *self.splicer.borrow_mut());
+        let (slices, is_frozen) =
+            outbox.gather_alike(&mut slices, |bulk| bulk.is_frozen() && splicer.is_some());
+        let (offered, sent) = if let Some(pipe) = splicer.as_ref().filter(|_| is_frozen) {
+            pipe.send(socket, slices).inspect_err(|_| *splicer = Splicer::new().ok())?
+        } else {
+            let offered: usize = slices.iter().map(|slice| slice.len()).sum();
+            // A header shares its segment with the frozen bytes that follow it.
+            let mut flags = SendFlags::NOSIGNAL;
+            flags.set(SendFlags::MORE, offered < outbox.len());
+            (offered, sendmsg(socket, slices, &mut Default::default(), flags).map_err(Into::into))
         };
+        let Some(count) = unless_blocked(sent)? else { return Ok(false) };
         outbox.advance(count);
         // The kernel takes bytes for a dead peer too, so this is no sign of one that owes replies.
         if self.owed.get() == 0 {

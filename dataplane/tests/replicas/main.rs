@@ -2,5 +2,7 @@
 
 mod devices;
 mod fetch;
+mod memory;
 mod orders;
 mod rig;
+mod tiers;

@@ -45,23 +45,62 @@ impl Unpacker {
     /// is not copied: `share` gives a part of them.
     pub fn unpack<B: AsRef<[u8]>>(
         &mut self,
-        (Cells { format, offset, len }, cells): (Cells, &[u8]),
+        (found, cells): (Cells, &[u8]),
         share: impl Fn(Range<usize>) -> B,
         outbox: &mut Outbox<B>,
     ) -> Result<()> {
-        let block = self.block;
-        ensure!(format == self.format, MissingReplica, "block {block} was replaced");
+        let (block, Cells { format, offset, len, .. }) = (self.block, found);
         if !self.with_sums {
             // The reader cannot.
             format.verify(block, offset, len.into(), cells)?;
         }
+        self.queue(found, format.sums(block, offset, cells), outbox, |data, outbox| {
+            format.places(data).for_each(|place| outbox.push_bulk(share(place)));
+        })
+    }
+
+    /// The same for cells in the planar form, whose `pieces` of data each start on a cell.
+    pub fn unpack_planar<B: AsRef<[u8]>>(
+        &mut self,
+        (found, sums, pieces): (Cells, &[u8], &[B]),
+        share: impl Fn(&B, Range<usize>) -> B,
+        outbox: &mut Outbox<B>,
+    ) -> Result<()> {
+        let (block, Cells { format, offset, .. }) = (self.block, found);
+        let placed = pieces.iter().scan(0, |end, piece| {
+            let start = std::mem::replace(end, *end + piece.as_ref().len());
+            Some((start..*end, piece))
+        });
+        for (place, piece) in placed.clone().filter(|_| !self.with_sums) {
+            let own = &sums[format.sums_len(place.start)..format.sums_len(place.end)];
+            format.verify_planar(block, offset + place.start as u64, own, piece.as_ref())?;
+        }
+        self.queue(found, format.unmask(block, offset, sums), outbox, |data, outbox| {
+            for (place, piece) in placed.clone() {
+                let (from, to) = (data.start.max(place.start), data.end.min(place.end));
+                if from < to {
+                    outbox.push_bulk(share(piece, from - place.start..to - place.start));
+                }
+            }
+        })
+    }
+
+    /// `push` queues a part of the data.
+    fn queue<B: AsRef<[u8]>>(
+        &mut self,
+        Cells { format, offset, len, .. }: Cells,
+        sums: impl Iterator<Item = u32>,
+        outbox: &mut Outbox<B>,
+        push: impl Fn(Range<usize>, &mut Outbox<B>),
+    ) -> Result<()> {
+        ensure!(format == self.format, MissingReplica, "block {} was replaced", self.block);
         if !self.has_replied() {
             outbox.push_raw(|out| self.reply(out));
         }
         let chunk = format.chunk_bytes as usize;
         let from = (self.rest.start - offset) as usize;
         let to = ((self.rest.end - offset) as usize).next_multiple_of(chunk).min(len as usize);
-        let mut sums = format.sums(block, offset, cells).skip(from / chunk);
+        let mut sums = sums.skip(from / chunk);
         // Packets of one size let Java keep its buffer.
         let count = (to - from).div_ceil(PACKET_BYTES).max(1);
         let step = (to - from).div_ceil(count).max(1).next_multiple_of(chunk);
@@ -74,7 +113,7 @@ impl Unpacker {
                 sums.by_ref().take(chunks).for_each(|sum| out.extend(sum.to_be_bytes()));
             });
             self.rest.start += data.len() as u64;
-            format.places(data).for_each(|place| outbox.push_bulk(share(place)));
+            push(data, outbox);
         }
         if self.rest.is_empty() {
             outbox.push_raw(|out| self.packet(true).encode(out));

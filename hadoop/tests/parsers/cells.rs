@@ -105,7 +105,7 @@ fn the_wrong_number_of_crcs_is_refused() {
 fn piece(format: CellFormat, data: &[u8], range: std::ops::Range<u64>) -> (Cells, Vec<u8>) {
     let cover = format.cover(range, data.len() as u64);
     let data = &data[cover.start as usize..cover.end as usize];
-    let found = Cells { format, offset: cover.start, len: data.len() as u32 };
+    let found = Cells { format, offset: cover.start, len: data.len() as u32, is_planar: false };
     (found, format.encode(block(), cover.start, data))
 }
 

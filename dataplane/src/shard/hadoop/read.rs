@@ -12,6 +12,7 @@ use ringfs_nvme::{Buffer, PAGE};
 use ringfs_rpc::data::{Cells, Read};
 use tokio::sync::oneshot;
 
+use crate::replicas::memory::{Body, Planar};
 use crate::runtime;
 use crate::shard::serve::{Caller, OTHERS};
 
@@ -23,7 +24,7 @@ const MOST_AHEAD: usize = 4;
 /// A reader may pause for as long as HDFS lets it.
 const PAUSE_TICKS: u32 = 8 * 60;
 
-type Piece = oneshot::Receiver<Result<(Cells, Buffer)>>;
+type Piece = oneshot::Receiver<Result<(Cells, Body)>>;
 
 /// The data of as many cells as one buffer is sure to hold.
 pub(super) fn piece_len(format: CellFormat) -> u64 {
@@ -38,8 +39,8 @@ impl Caller {
         stamp: Stamp,
         read: &ReadOp,
     ) -> Result<Result<()>> {
-        let format = match self.shard.replicas.describe(block, stamp, read.range.end) {
-            Ok((_, format)) => format,
+        let format = match self.shard.replicas.format_for_read(block, stamp, read.range.end) {
+            Ok(format) => format,
             Err(refusal) => return Ok(Err(refusal)),
         };
         let mut unpacker = Unpacker::new(block, format, read);
@@ -70,14 +71,21 @@ impl Caller {
                 unasked.start = end;
             }
             let piece = ahead.pop_front().expect("one was asked for");
-            let (found, cells) = piece.await.expect("a task runs to its end")?;
-            let mut outcome = Ok(());
+            let (found, body) = piece.await.expect("a task runs to its end")?;
+            let (mut outcome, share) = (Ok(()), |whole: &Buffer, at| whole.clone().slice(at));
             wire.send(|outbox| {
-                outcome = unpacker.unpack((found, &cells), |at| cells.clone().slice(at), outbox);
+                outcome = match body {
+                    Body::Cells(cells) => {
+                        unpacker.unpack((found, &cells), |at| share(&cells, at), outbox)
+                    }
+                    Body::Planar(Planar { sums, data }) => {
+                        unpacker.unpack_planar((found, &sums, &data), share, outbox)
+                    }
+                };
             });
-            drop(cells);
             if outcome.is_err() {
-                // So that the replicas learn of any damage.
+                // The damage is in memory, or else the replicas must learn of it.
+                self.shard.replicas.memory().forget(block);
                 let again = Read { block, stamp, offset: found.offset, len: found.len };
                 let _ = self.shard.replicas.read_verified(again).await;
             }
@@ -104,7 +112,7 @@ impl Caller {
         let turn = self.admit(OTHERS, call.len as usize).await?;
         let (done, piece) = oneshot::channel();
         runtime::spawn(async move {
-            let _ = done.send(turn.shard().replicas.read(call).await);
+            let _ = done.send(turn.shard().replicas.read_to_send(call).await);
         });
         Ok(piece)
     }

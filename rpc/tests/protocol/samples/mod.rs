@@ -1,6 +1,7 @@
 //! A sample of every call, reply and enum variant. Neighbouring fields differ, so a swap shows.
 
 mod operations;
+mod policy;
 
 use std::fmt::Debug;
 
@@ -53,6 +54,7 @@ pub fn all() -> Vec<Sample> {
     for add in [operations::repair, operations::roster, operations::members, operations::inspect] {
         add(&mut samples);
     }
+    policy::add(&mut samples);
     samples.0
 }
 
@@ -66,6 +68,7 @@ const ATTRIBUTES: Attributes = Attributes {
     id: InodeId(0x31),
     is_dir: false,
     is_open: true,
+    policy: Some(tiers::Policy::Warm),
     len: 0x32,
     children: 0x33,
     replication: 3,
@@ -89,7 +92,7 @@ fn chain() -> Vec<NodeAddress> {
 }
 
 fn located() -> LocatedBlock {
-    LocatedBlock { id: block(), stamp: Stamp(0x51), offset: 0x52, len: 0x53, nodes: chain() }
+    LocatedBlock { id: block(), stamp: Stamp(0x51), offset: 0x52, len: 0x53, nodes: chain(), classes: vec![Class::Ssd], cached: vec![NODE] }
 }
 
 fn written() -> Written {
@@ -155,6 +158,7 @@ fn report(samples: &mut Samples) {
         shards: 4,
         pid: 5,
         devices: devices(),
+        memory: MemoryUsage { held_bytes: 6, ..MemoryUsage::default() },
     };
     let report = ClusterReport {
         cluster: CLUSTER,
@@ -255,7 +259,7 @@ fn data(samples: &mut Samples) {
         classes: vec![Class::Memory, Class::Archive],
     };
     samples.call(write, ());
-    let cells = Cells { format: FORMAT, offset: 4, len: 5 };
+    let cells = Cells { format: FORMAT, offset: 4, len: 5, is_planar: true };
     samples.call(Read { block, stamp, offset: 2, len: 3 }, cells);
     samples.call(VisibleLength { block, stamp }, 2);
     samples.call(BlockCrc { block, stamp, len: 2 }, 3);

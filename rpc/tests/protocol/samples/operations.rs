@@ -13,7 +13,7 @@ pub fn repair(samples: &mut Samples) {
     samples.call(Fetch { authority, block: closed, sources: chain(), class: Some(Class::Ssd) }, ());
     samples.call(Move { authority, block: closed, class: Class::Hdd }, ());
     let read = Read { block: block(), stamp: Stamp(1), offset: 2, len: 3 };
-    samples.call(Lend { read }, Cells { format: FORMAT, offset: 4, len: 5 });
+    samples.call(Lend { read }, Cells { format: FORMAT, offset: 4, len: 5, is_planar: false });
     samples.call(Vouch { authority, block: closed }, Finding::Intact);
     samples.part("Finding", [Finding::Damaged, Finding::Absent, Finding::Changed]);
     samples.call(Discard { authority, block: closed }, ());
