@@ -35,6 +35,9 @@ pub const MAX_CONCAT_SOURCES: usize = 10_000;
 /// The replicas in one block report, and the deletions in one heartbeat's reply.
 pub const MAX_REPORT_BATCH: usize = 16_384;
 
+/// What one shard may have acknowledged under `lazy_persist`, and not synced.
+pub const MAX_LAZY_BYTES: u64 = 256 << 20;
+
 /// A DataNode sums up its clients' reads this often, and reports so many of the hottest blocks.
 pub const HEAT_PERIOD: std::time::Duration = std::time::Duration::from_secs(2);
 pub const MAX_HEAT_BLOCKS: usize = 4096;

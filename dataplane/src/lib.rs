@@ -5,7 +5,9 @@
 
 mod agent;
 mod devices;
+mod gate;
 mod identity;
+mod local;
 mod node;
 mod pacer;
 mod process;

@@ -16,6 +16,8 @@ const BUSY_STEP: u64 = 64 * KIB as u64;
 const BUSY_PERIOD: Duration = Duration::from_millis(4);
 /// The least that such a step counts for.
 const LEAST_STEP: u64 = BUSY_STEP / 4;
+/// Larger steps on spinning disks stay whole. The node then moves this many bytes a second.
+const SPINNING_BANDWIDTH: f64 = 100e6;
 /// Under a limit on bandwidth, a second has at least this many steps.
 const STEPS_A_SECOND: u64 = 32;
 
@@ -25,6 +27,7 @@ pub struct Pacer {
     bandwidth: u64,
     inbound: Instant,
     outbound: Instant,
+    spinning: Instant,
     shards: Vec<Instant>,
     busy_until: Instant,
 }
@@ -32,7 +35,7 @@ pub struct Pacer {
 impl Pacer {
     pub fn new(bandwidth: u64, shards: u16, now: Instant) -> Self {
         let shards = vec![now; shards.into()];
-        Self { bandwidth, inbound: now, outbound: now, shards, busy_until: now }
+        Self { bandwidth, inbound: now, outbound: now, spinning: now, shards, busy_until: now }
     }
 
     pub fn saw_client(&mut self, now: Instant) {
@@ -50,7 +53,10 @@ impl Pacer {
             bytes = bytes.min(self.bandwidth / STEPS_A_SECOND);
         }
         let mut start = now;
-        if now < self.busy_until {
+        if now < self.busy_until && work == Work::Spinning && bytes > BUSY_STEP {
+            start = now.max(self.spinning);
+            self.spinning = start + Duration::from_secs_f64(bytes as f64 / SPINNING_BANDWIDTH);
+        } else if now < self.busy_until {
             let next = &mut self.shards[usize::from(shard)];
             (start, bytes) = (now.max(*next), bytes.min(BUSY_STEP));
             *next = start + BUSY_PERIOD * bytes.max(LEAST_STEP) as u32 / BUSY_STEP as u32;
@@ -89,6 +95,7 @@ mod tests {
     fn work_runs_freely_when_idle_and_in_small_steps_beside_clients() {
         assert_eq!(one_second(0, Work::Fetch, false), (5000 * MIB, MIB));
         assert_eq!(one_second(0, Work::Local, true), (500 * BUSY_STEP, BUSY_STEP));
+        assert_eq!(one_second(0, Work::Spinning, true), (96 * MIB, MIB));
     }
 
     #[test]

@@ -6,6 +6,7 @@ pub mod exception;
 pub mod ipc;
 pub mod namenode;
 pub mod schema;
+pub mod storage;
 pub mod transfer;
 
 pub use exception::Exception;

@@ -8,10 +8,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ringfs_core::limits::MIB;
+use ringfs_core::tiers::Class;
 use ringfs_core::{Error, NodeId, Result, ensure, error};
 
 use crate::device::Io;
 use crate::recover::{self, Geometry};
+use crate::ring::DEPTH;
 use crate::superblock::Superblock;
 use crate::{Device, Done, Operation, Pool, Ring, SEGMENT, Shard};
 
@@ -27,6 +29,7 @@ pub struct Disk {
     file: Arc<File>,
     /// It holds the lock. `None` for a raw device, whose `file` does.
     directory: Option<Arc<File>>,
+    class: Class,
 }
 
 impl Disk {
@@ -45,7 +48,8 @@ impl Disk {
             io::ErrorKind::ResourceBusy => in_use(),
             _ => cause.into(),
         })?;
-        let disk = Self { path: path.into(), file: Arc::new(file), directory: None };
+        let disk =
+            Self { path: path.into(), file: Arc::new(file), directory: None, class: Class::Ssd };
         let (io, size) = (disk.io(ring), disk.size()?);
         ensure!(size >= 2 * SEGMENT, NoSpace, "a device of {size} bytes is too small");
         ring.block_on(async {
@@ -70,7 +74,12 @@ impl Disk {
             let file = direct(&path.join(name), flags).map_err(|cause| {
                 error!(Io, "cannot open {name} for direct I/O, as ext4 and XFS allow: {cause}")
             })?;
-            Ok(Self { path: path.into(), file: Arc::new(file), directory: Some(directory.clone()) })
+            Ok(Self {
+                path: path.into(),
+                file: Arc::new(file),
+                directory: Some(directory.clone()),
+                class: Class::Ssd,
+            })
         };
         if path.join(STORE).try_exists()? {
             return open(STORE, 0);
@@ -108,9 +117,16 @@ impl Disk {
         recover().map_err(|error| error.context(self.path.display()))
     }
 
+    /// Until then it counts as an SSD.
+    pub fn with_class(self, class: Class) -> Self {
+        Self { class, ..self }
+    }
+
     /// Access through the ring of the calling thread.
     pub fn attach(&self, ring: &Rc<Ring>) -> Rc<dyn Device> {
-        Rc::new(Attached { disk: self.clone(), ring: ring.clone() })
+        // Only NVMe gains from the whole ring. A slower device must leave room for the others.
+        let lane = ring.add_lane(if self.class == Class::Nvme { DEPTH } else { DEPTH / 2 });
+        Rc::new(Attached { disk: self.clone(), ring: ring.clone(), lane })
     }
 
     fn io(&self, ring: &Rc<Ring>) -> Io {
@@ -140,6 +156,7 @@ fn in_use() -> Error {
 struct Attached {
     disk: Disk,
     ring: Rc<Ring>,
+    lane: usize,
 }
 
 impl Device for Attached {
@@ -148,8 +165,12 @@ impl Device for Attached {
         if is_raw && matches!(operation, Operation::Claim(_) | Operation::Release(_)) {
             let _ = done.send(Ok(None));
         } else {
-            self.ring.push(self.disk.file.clone(), operation, done);
+            self.ring.push(self.lane, self.disk.file.clone(), operation, done);
         }
+    }
+
+    fn class(&self) -> Class {
+        self.disk.class
     }
 
     fn claimable(&self) -> u64 {

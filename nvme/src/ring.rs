@@ -16,9 +16,18 @@ use slab::Slab;
 
 use crate::{Done, Operation, Signal};
 
-const DEPTH: usize = 256;
+/// The operations that the kernel has of one ring, at most.
+pub(crate) const DEPTH: usize = 256;
+
+/// One device's share of the ring.
+struct Lane {
+    /// How many more operations may start.
+    room: usize,
+    held: VecDeque<Request>,
+}
 
 struct Request {
+    lane: usize,
     file: Arc<File>,
     operation: Operation,
     done: Done,
@@ -26,6 +35,7 @@ struct Request {
 
 struct Queues {
     ring: IoUring,
+    lanes: Vec<Lane>,
     waiting: VecDeque<Request>,
     /// Keeps each buffer and descriptor alive while the kernel uses it.
     running: Slab<Request>,
@@ -48,12 +58,26 @@ impl Ring {
                  allows io_uring_setup, io_uring_enter and io_uring_register"
             )
         })?;
-        let queues = Queues { ring, waiting: VecDeque::new(), running: Slab::new() };
+        let queues =
+            Queues { ring, lanes: Vec::new(), waiting: VecDeque::new(), running: Slab::new() };
         Ok(Rc::new(Self { queues: RefCell::new(queues), queued: Signal::default() }))
     }
 
-    pub(crate) fn push(&self, file: Arc<File>, operation: Operation, done: Done) {
-        self.queues.borrow_mut().waiting.push_back(Request { file, operation, done });
+    /// Gives the number of a new lane, which runs up to `depth` operations at once.
+    pub(crate) fn add_lane(&self, depth: usize) -> usize {
+        let lanes = &mut self.queues.borrow_mut().lanes;
+        lanes.push(Lane { room: depth, held: VecDeque::new() });
+        lanes.len() - 1
+    }
+
+    pub(crate) fn push(&self, lane: usize, file: Arc<File>, operation: Operation, done: Done) {
+        let Queues { lanes, waiting, .. } = &mut *self.queues.borrow_mut();
+        let (request, lane) = (Request { lane, file, operation, done }, &mut lanes[lane]);
+        if lane.room == 0 {
+            return lane.held.push_back(request);
+        }
+        lane.room -= 1;
+        waiting.push_back(request);
         self.queued.raise();
     }
 
@@ -115,6 +139,11 @@ impl Queues {
     fn finish(&mut self) {
         for completion in self.ring.completion() {
             let request = self.running.remove(completion.user_data() as usize);
+            let lane = &mut self.lanes[request.lane];
+            match lane.held.pop_front() {
+                Some(next) => self.waiting.push_back(next),
+                None => lane.room += 1,
+            }
             let outcome = match (usize::try_from(completion.result()), request.operation) {
                 (Err(_), _) => Err(io::Error::from_raw_os_error(-completion.result())),
                 (Ok(count), Operation::Read(_, mut buffer)) => {
@@ -135,6 +164,7 @@ impl Queues {
 impl Drop for Queues {
     fn drop(&mut self) {
         self.waiting.clear();
+        self.lanes.iter_mut().for_each(|lane| lane.held.clear());
         while !self.running.is_empty() {
             self.step();
         }

@@ -1,6 +1,6 @@
 //! A device in memory that finishes operations in any order, and loses what was not synced.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
@@ -8,6 +8,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
+use ringfs_core::tiers::Class;
 use ringfs_core::{NodeId, Result};
 
 use crate::device::Io;
@@ -37,6 +38,8 @@ pub enum Defect {
     Failing,
     /// Reads do too.
     Dead,
+    /// Writes of more than a page succeed, but store a wrong bit in their second page.
+    Garbling,
 }
 
 #[derive(Default)]
@@ -62,6 +65,7 @@ struct State {
 /// A formatted device. Nothing happens on it but through [`step`](Self::step).
 pub struct SimDevice {
     capacity: u64,
+    pub class: Cell<Class>,
     state: RefCell<State>,
 }
 
@@ -69,7 +73,8 @@ impl SimDevice {
     pub fn new(capacity: u64, seed: u64) -> Rc<Self> {
         let (rng, room) = (fastrand::Rng::with_seed(seed), u64::MAX / PAGE);
         let state = State { rng, room, ..State::default() };
-        let device = Rc::new(Self { capacity, state: RefCell::new(state) });
+        let device =
+            Rc::new(Self { capacity, class: Class::Ssd.into(), state: RefCell::new(state) });
         let formatted = device.block_on(Superblock::new(OWNER).write(&device.io()));
         formatted.expect("a new device has no defect");
         device
@@ -213,6 +218,8 @@ impl State {
                 for (number, page) in (at / PAGE..).zip(buffer.chunks(PAGE as usize)) {
                     let is_claimed = self.is_claimed.get(number as usize) == Some(&true);
                     assert!(at < crate::SEGMENT || is_claimed, "not claimed");
+                    let mut page = page.to_vec();
+                    page[0] ^= u8::from(self.defect == Defect::Garbling && number == at / PAGE + 1);
                     self.store(number, page.into());
                 }
             }
@@ -266,6 +273,10 @@ impl Device for SimDevice {
     fn submit(&self, operation: Operation, done: Done) {
         let state = &mut *self.state.borrow_mut();
         state.queue.push((state.steps, operation, done));
+    }
+
+    fn class(&self) -> Class {
+        self.class.get()
     }
 
     fn claimable(&self) -> u64 {

@@ -195,17 +195,9 @@ impl Chain {
     fn call(&self, stamp: Stamp, stage: Stage, packet: &Packet) -> Write {
         let Packet { offset, len, commit, .. } = *packet;
         let (block, downstream) = (self.block.id, self.block.nodes[1..].to_vec());
-        Write {
-            block,
-            stamp,
-            stage,
-            format: self.format,
-            offset,
-            len,
-            commit,
-            downstream,
-            classes: Vec::new(),
-        }
+        let is_start = matches!(stage, Stage::Create { .. });
+        let classes = if is_start { self.block.classes.clone() } else { Vec::new() };
+        Write { block, stamp, stage, format: self.format, offset, len, commit, downstream, classes }
     }
 
     /// Leaves a chain to which the unacknowledged packets can be sent again.

@@ -1,4 +1,4 @@
-//! Moves replicas from a node's fuller devices to its emptier ones.
+//! Moves replicas from a node's fuller devices to its emptier ones of the same class.
 //!
 //! Each shard evens out its own replicas. It counts their bytes, since the space of one that has
 //! moved comes back only later.
@@ -7,12 +7,13 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
+use ringfs_core::tiers::Class;
 use ringfs_core::{Replica, ReplicaState, Result, ensure};
 use ringfs_nvme::{Store, let_others_run};
-use ringfs_rpc::repair::{BalanceDisks, ClosedBlock};
+use ringfs_rpc::repair::BalanceDisks;
 
-use super::sources::Sources;
-use super::{Replicas, rules};
+use super::Replicas;
+use super::moves::as_closed;
 
 /// How long one call has effect.
 const PLAN_TICKS: u64 = 10;
@@ -54,27 +55,37 @@ impl Replicas {
         if self.plan.is_running.replace(true) {
             return;
         }
-        let by_fill = |a: &&Rc<Store>, b: &&Rc<Store>| fill(a).total_cmp(&fill(b));
-        while self.imbalance() > 0
-            && let Some(from) = self.working_stores().max_by(by_fill)
-            && let Some(to) = self.working_stores().min_by(by_fill)
-        {
-            let has_moved = self.even_out(from, to).await;
-            self.plan.is_stuck.set(!has_moved);
-            if !has_moved {
-                break;
+        let mut has_moved = true;
+        while has_moved && self.imbalance() > 0 {
+            has_moved = false;
+            for &class in Class::ALL {
+                let by_fill = |a: &&Rc<Store>, b: &&Rc<Store>| fill(a).total_cmp(&fill(b));
+                if let Some(from) = self.stores_of(class).max_by(by_fill)
+                    && let Some(to) = self.stores_of(class).min_by(by_fill)
+                {
+                    has_moved |= self.even_out(from, to).await;
+                }
             }
+            self.plan.is_stuck.set(!has_moved);
         }
         self.plan.is_running.set(false);
     }
 
+    fn stores_of(&self, class: Class) -> impl Iterator<Item = &Rc<Store>> {
+        self.working_stores().filter(move |store| store.class() == class)
+    }
+
     /// The bytes that must move to bring every device within the threshold, while the plan lasts.
     fn imbalance(&self) -> u64 {
-        if self.plan.until.get() <= self.ticks.get() {
+        Class::ALL.iter().map(|class| self.imbalance_of(*class)).sum()
+    }
+
+    fn imbalance_of(&self, class: Class) -> u64 {
+        if self.plan.until.get() <= self.ticks.get() || self.stores_of(class).count() < 2 {
             return 0;
         }
         let sum =
-            |term: &dyn Fn(&Store) -> f64| self.working_stores().map(|it| term(it)).sum::<f64>();
+            |term: &dyn Fn(&Store) -> f64| self.stores_of(class).map(|it| term(it)).sum::<f64>();
         let mean = sum(&|it| it.data_bytes() as f64) / sum(&capacity);
         let threshold = f64::from(self.plan.threshold_percent.get()) / 100.0;
         let above = sum(&|it| (fill(it) - mean - threshold).max(0.0) * capacity(it));
@@ -85,7 +96,8 @@ impl Replicas {
     /// Gives whether any replica moved.
     async fn even_out(&self, from: &Rc<Store>, to: &Rc<Store>) -> bool {
         let (mut next, mut has_moved) = (Some(0), false);
-        while let Some(cursor) = next.filter(|_| self.imbalance() > 0 && fill(from) > fill(to)) {
+        let is_uneven = || self.imbalance_of(to.class()) > 0 && fill(from) > fill(to);
+        while let Some(cursor) = next.filter(|_| is_uneven()) {
             // Any more would make `to` the fuller one, and replicas could go back and forth.
             let even = (fill(from) - fill(to)) / (capacity(from).recip() + capacity(to).recip());
             let (mut room, mut batch) = ((even as u64).min(to.usage().free), Vec::new());
@@ -96,7 +108,7 @@ impl Replicas {
                 let fits = (1..=room).contains(&replica.len);
                 if is_closed && fits && !from.notes().is_damaged(replica.block) {
                     room -= replica.len;
-                    batch.push(self.move_one(replica, to));
+                    batch.push(self.move_one(replica, from, to));
                 }
             }
             has_moved |= join_all(batch).await.iter().any(Result::is_ok);
@@ -105,17 +117,9 @@ impl Replicas {
         has_moved
     }
 
-    async fn move_one(&self, replica: Replica, to: &Rc<Store>) -> Result<()> {
-        let block = ClosedBlock { id: replica.block, stamp: replica.stamp, len: replica.len };
-        let _claim = self.claim(block).await;
-        ensure!(self.imbalance() > 0, Busy, "the balancing is over");
-        let no_lender = async |_: &_, _| Err(rules::missing(block.id));
-        let draft = Sources::new(self, block, &[], no_lender).copy_to(to).await?;
-        self.lock(block.id, async |open| {
-            let held = self.held(block.id, open).filter(|held| *held == replica);
-            let allowed = held.map(drop).ok_or_else(|| rules::missing(block.id));
-            self.install(draft, replica, open, allowed).await
-        })
-        .await
+    async fn move_one(&self, replica: Replica, from: &Rc<Store>, to: &Rc<Store>) -> Result<()> {
+        let _claim = self.claim(as_closed(replica)).await;
+        ensure!(self.imbalance_of(to.class()) > 0, Busy, "the balancing is over");
+        self.move_to(as_closed(replica), from, to).await
     }
 }

@@ -48,11 +48,11 @@ impl Replicas {
 
     /// Reads all of a replica, as background work. Gives whether it is intact, or `None` if it has
     /// changed meanwhile.
-    pub(super) async fn verify(&self, store: &Store, replica: Replica) -> Option<bool> {
+    pub(super) async fn verify(&self, store: &Store, replica: Replica, work: Work) -> Option<bool> {
         let Replica { block, len, .. } = replica;
         let (was_damaged, mut offset) = (store.notes().is_damaged(block), 0);
         while offset < len {
-            let step = self.host.turn(Work::Local, PIECE_BYTES.min(len - offset)).await;
+            let step = self.host.turn(work, PIECE_BYTES.min(len - offset)).await;
             // A view that lasted would keep the store from reusing any space.
             let view = store.view(block).filter(|view| view.replica() == replica)?;
             let data = view.format().cover(offset..offset + step, len);

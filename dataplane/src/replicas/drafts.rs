@@ -3,6 +3,7 @@
 
 use std::rc::Rc;
 
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, CellFormat, Replica, ReplicaState, Result, Stamp, ensure, error};
 use ringfs_nvme::{Buffer, Store, Writer};
 use ringfs_rpc::data::{Commit, Write};
@@ -31,10 +32,16 @@ pub(super) struct Incoming {
 
 impl Replicas {
     /// The store for a copy of `len` bytes: that of the replica which it replaces, if possible.
-    pub(super) fn place_copy(&self, block: BlockId, len: u64) -> Result<&Rc<Store>> {
+    pub(super) fn place_copy(
+        &self,
+        block: BlockId,
+        len: u64,
+        wanted: Option<Class>,
+    ) -> Result<&Rc<Store>> {
         let fits = |it: &&Rc<Store>| it.volume().health().is_ok() && it.usage().free >= len;
         let own = self.find(block).map(|(store, _)| store).filter(fits);
-        let store = own.map_or_else(|| self.place(len), Ok)?;
+        let own = own.filter(|store| wanted.is_none_or(|class| class == store.class()));
+        let store = own.map_or_else(|| self.place(len, wanted), Ok)?;
         ensure!(fits(&store), NoSpace, "no device of this DataNode has room for {len} bytes");
         Ok(store)
     }
@@ -77,7 +84,12 @@ impl Replicas {
         let shape = (stamp, len, format);
         let mut draft = if offset == 0 {
             self.drop_incoming(block).await;
-            Draft::new(self.place_copy(block, len)?, block, format, len)
+            Draft::new(
+                self.place_copy(block, len, call.classes.first().copied())?,
+                block,
+                format,
+                len,
+            )
         } else {
             let continues = |_: &BlockId, it: &mut Incoming| {
                 it.shape == shape && it.draft.writer.end() == offset

@@ -51,8 +51,10 @@ impl Replicas {
             self.announce(block.id);
             return Ok(());
         }
-        let store = self.place_copy(block.id, block.len)?;
-        let draft = Sources::new(self, block, &call.sources, lend).copy_to(store).await?;
+        let store = self.place_copy(block.id, block.len, call.class)?;
+        let work = if call.sources.is_empty() { Work::on(store.class()) } else { Work::Fetch };
+        let draft =
+            Sources::new(self, block, &call.sources, lend, Some(work)).copy_to(store).await?;
         self.lock(block.id, async |open| {
             let allowed = allowed(open);
             self.install(draft, rules::closed(block), open, allowed).await
@@ -75,9 +77,15 @@ impl Replicas {
             Ok(())
         };
         lendable()?;
+        self.persist().await;
         let len = self.host.turn(Work::Lend, read.len.into()).await as u32;
         lendable()?;
-        let (view, cells) = self.cover(Read { len, ..read })?;
+        self.read_to_copy(Read { len, ..read }).await
+    }
+
+    /// Gives the cells as they are on the device, and reports any damage in them.
+    pub(super) async fn read_to_copy(&self, read: Read) -> Result<(Cells, Buffer)> {
+        let (view, cells) = self.cover(read)?;
         let buffer = view.cells(cells.data()).await.inspect_err(|it| self.suspect(&view, it))?;
         let verdict = cells.format.verify(read.block, cells.offset, cells.len.into(), &buffer);
         verdict.unwrap_or_else(|cause| self.suspect(&view, &cause));

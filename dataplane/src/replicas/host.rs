@@ -1,6 +1,7 @@
 //! What the replicas need of the node around them.
 
 use futures_util::future::LocalBoxFuture;
+use ringfs_core::tiers::Class;
 use ringfs_core::{LeaderId, Result};
 
 /// The kinds of background work.
@@ -12,6 +13,15 @@ pub enum Work {
     Lend,
     /// It uses only the devices.
     Local,
+    /// The same, with a disk that spins, where a small step costs as much as a large one.
+    Spinning,
+}
+
+impl Work {
+    /// The kind that uses only devices, of which `slowest` is the slowest.
+    pub(super) fn on(slowest: Class) -> Self {
+        if slowest.spins() { Self::Spinning } else { Self::Local }
+    }
 }
 
 pub trait Host {

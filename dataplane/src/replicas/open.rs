@@ -25,6 +25,8 @@ pub(super) struct Open {
     /// What the rest of the chain has flushed too.
     pub visible: Rc<Cell<u64>>,
     pub used_at: u64,
+    /// Of a lazy replica, its length when a sync was last asked for.
+    pub lazy_from: Option<u64>,
 }
 
 impl Replicas {
@@ -87,6 +89,8 @@ impl Replicas {
     pub async fn tick(&self) {
         self.ticks.update(|ticks| ticks + 1);
         self.weigh_devices();
+        self.tally.borrow_mut().tick(self.ticks.get());
+        self.persist().await;
         let is_idle = |open: &Open| self.ticks.get() - open.used_at > IDLE_TICKS;
         // A block that is locked is in use, perhaps by a wait for a device that hangs.
         let is_free_and_idle =

@@ -12,7 +12,7 @@ use ringfs_rpc::repair::{Authority, ClosedBlock, Discard, Finding, Vouch};
 
 use super::damage::is_damaged;
 use super::open::Open;
-use super::{PIECE_BYTES, Replicas, rules};
+use super::{PIECE_BYTES, Replicas, Work, rules};
 
 const MOST_KEPT: usize = 1 << 13;
 
@@ -96,7 +96,8 @@ impl Replicas {
                 let is_intact = !is_damaged(store, block.id);
                 return Ok(if is_intact { Finding::Intact } else { Finding::Damaged });
             }
-            verified = match self.verify(store, rules::closed(block)).await {
+            verified = match self.verify(store, rules::closed(block), Work::on(store.class())).await
+            {
                 Some(true) if self.sync_kept(store).await.is_ok() => Some(store),
                 Some(_) => return Ok(Finding::Damaged),
                 None => None,

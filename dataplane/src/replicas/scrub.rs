@@ -8,8 +8,8 @@ use std::rc::Rc;
 use ringfs_core::BlockId;
 use ringfs_nvme::{Note, Store};
 
-use super::Replicas;
 use super::damage::is_damaged;
+use super::{Replicas, Work};
 
 /// The slices of one pass.
 pub const SCRUB_SLICES: u64 = 1 << 10;
@@ -25,20 +25,12 @@ impl Replicas {
     /// Verifies the next `slices` slices. It calls `pause` before each small step, with shares of
     /// the whole work that add up to 1. Calls must not overlap.
     pub async fn scrub(&self, slices: u64, pause: impl AsyncFn(f64)) {
+        if !self.has_swept.replace(true) && self.stores.len() > 1 {
+            self.sweep(&pause).await;
+        }
         let start = self.stores.iter().map(|it| it.notes().scrubbed()).max().unwrap_or(0);
         let is_due = |block: &BlockId| slice_of(*block).wrapping_sub(start) % SCRUB_SLICES < slices;
-        let mut due = Vec::new();
-        for store in self.working_stores() {
-            let mut next = Some(0);
-            while let Some(cursor) = next {
-                if cursor > 0 {
-                    pause(0.0).await;
-                }
-                let replicas;
-                (replicas, next) = store.scan(cursor, SEARCH_STEP);
-                due.extend(replicas.iter().map(|it| it.block).filter(is_due).map(|it| (store, it)));
-            }
-        }
+        let due = self.search(is_due, &pause).await;
         if due.is_empty() {
             pause(1.0).await;
         }
@@ -51,14 +43,53 @@ impl Replicas {
         }
     }
 
+    /// The wanted replicas on the working devices.
+    async fn search(
+        &self,
+        is_wanted: impl Fn(&BlockId) -> bool,
+        pause: &impl AsyncFn(f64),
+    ) -> Vec<(&Rc<Store>, BlockId)> {
+        let mut found = Vec::new();
+        for store in self.working_stores() {
+            let mut next = Some(0);
+            while let Some(cursor) = next {
+                if cursor > 0 {
+                    pause(0.0).await;
+                }
+                let replicas;
+                (replicas, next) = store.scan(cursor, SEARCH_STEP);
+                let blocks = replicas.iter().map(|it| it.block);
+                found.extend(blocks.filter(&is_wanted).map(|it| (store, it)));
+            }
+        }
+        found
+    }
+
+    /// A crash during a move between devices, or a device that was away, leaves a second copy.
+    fn has_second_copy(&self, block: BlockId) -> bool {
+        let copies = self.stores.iter().filter(|it| it.view(block).is_some());
+        copies.count() > 1 && !self.unproven.borrow().contains_key(&block)
+    }
+
+    /// Keeps one good copy of each block that has several.
+    async fn sweep(&self, pause: &impl AsyncFn(f64)) {
+        // Each comes up once for each copy, and a damaged copy is the best one only once.
+        for (_, block) in self.search(|it| self.has_second_copy(*it), pause).await {
+            let best = self.find(block).map(|(store, _)| store);
+            if let Some(best) = best.filter(|_| self.has_second_copy(block)) {
+                self.scrub_one(best, block).await;
+            }
+        }
+    }
+
     async fn scrub_one(&self, store: &Rc<Store>, block: BlockId) {
         let Some(replica) = store.view(block).map(|view| view.replica()) else { return };
-        let is_intact = self.verify(store, replica).await == Some(true);
-        // A crash during a move between devices, or a device that was away, leaves a second copy.
-        if is_intact && self.stores.iter().filter(|it| it.view(block).is_some()).count() > 1 {
+        let is_intact = self.verify(store, replica, Work::on(store.class())).await == Some(true);
+        if is_intact && self.has_second_copy(block) {
             self.lock(block, async |open| {
                 let is_best = self.find(block).is_some_and(|(best, _)| Rc::ptr_eq(best, store));
                 if is_best
+                    && self.has_second_copy(block)
                     && open.is_none()
                     && store.sync().await.is_ok()
                     && !is_damaged(store, block)

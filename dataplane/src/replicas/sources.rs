@@ -27,6 +27,8 @@ pub(super) struct Sources<'a, L> {
     block: ClosedBlock,
     nodes: &'a [NodeAddress],
     lend: L,
+    /// `None` for work that does not give way.
+    pace: Option<Work>,
     /// Why a source is not asked again. The last is the node's own replica.
     lost: Vec<OnceCell<Error>>,
     /// Fixed by the first good cell.
@@ -39,9 +41,10 @@ impl<'a, L: AsyncFn(&NodeAddress, Lend) -> Result<(Cells, Buffer)>> Sources<'a, 
         block: ClosedBlock,
         nodes: &'a [NodeAddress],
         lend: L,
+        pace: Option<Work>,
     ) -> Self {
         let lost = vec![OnceCell::new(); nodes.len() + 1];
-        Self { replicas, block, nodes, lend, lost, format: Cell::new(None) }
+        Self { replicas, block, nodes, lend, pace, lost, format: Cell::new(None) }
     }
 
     /// Gives a complete draft.
@@ -85,8 +88,10 @@ impl<'a, L: AsyncFn(&NodeAddress, Lend) -> Result<(Cells, Buffer)>> Sources<'a, 
 
     /// At least one cell from `offset`, and at most those that cover `len` bytes.
     async fn run(&self, offset: u64, len: u64) -> Result<Run> {
-        let work = if self.nodes.is_empty() { Work::Local } else { Work::Fetch };
-        let len = self.replicas.host.turn(work, len).await;
+        let len = match self.pace {
+            Some(work) => self.replicas.host.turn(work, len).await,
+            None => len,
+        };
         let mut has_met_damage = false;
         for (source, lost) in self.lost.iter().enumerate().filter(|(_, it)| it.get().is_none()) {
             let mut outcome = self.ask(source, offset, len).await;
@@ -154,6 +159,6 @@ impl<'a, L: AsyncFn(&NodeAddress, Lend) -> Result<(Cells, Buffer)>> Sources<'a, 
     async fn read_own(&self, read: Read) -> Result<(Cells, Buffer)> {
         let (own, _) = self.replicas.describe(read.block, read.stamp, 0)?;
         ensure!(own.stamp == read.stamp, StaleStamp, "block {} has changed here", read.block);
-        self.replicas.read(read).await
+        self.replicas.read_to_copy(read).await
     }
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use futures_util::future::{FutureExt, LocalBoxFuture};
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, CellFormat, LeaderId, NodeId, Result, Stamp, error};
 use ringfs_dataplane::replicas::{Cursor, Host, News, Replicas, Work};
 use ringfs_nvme::sim::SimDevice;
@@ -46,6 +47,8 @@ pub struct Node {
     pub machine: Rc<Machine>,
     pub devices: Vec<Rc<SimDevice>>,
     pub replicas: Replicas,
+    /// The class that writes and fetches ask for.
+    pub wanted: Cell<Option<Class>>,
     journals: RefCell<Vec<LocalBoxFuture<'static, ()>>>,
 }
 
@@ -69,7 +72,7 @@ impl Node {
         let journals = RefCell::new(journals.collect());
         let replicas = Replicas::new(stores, 100, machine.clone());
         replicas.listen(0, true);
-        Self { machine, devices, replicas, journals }
+        Self { machine, devices, replicas, wanted: Cell::default(), journals }
     }
 
     /// Cuts the power, and starts again.
@@ -94,23 +97,36 @@ impl Node {
         let step = format.cell_floor(500_000) as usize;
         for offset in (0..data.len().max(1)).step_by(step) {
             let part = &data[offset..data.len().min(offset + step)];
-            let call = Write {
-                block: block.id,
-                stamp: block.stamp,
-                stage,
-                format,
-                offset: offset as u64,
-                len: part.len() as u32,
-                commit: if offset + step >= data.len() { commit } else { Commit::None },
-                downstream: Vec::new(),
-                classes: Vec::new(),
-            };
-            let encoded = format.encode(block.id, call.offset, part);
-            let mut cells = POOL.with(|pool| pool.take(encoded.len()));
-            cells.fill().copy_from_slice(&encoded);
-            self.run(self.replicas.write(&call, cells, async |_| async { Ok(()) }))?;
+            let commit = if offset + step >= data.len() { commit } else { Commit::None };
+            self.run(self.packet(block, format, stage, offset as u64, part, commit))?;
         }
         Ok(())
+    }
+
+    pub async fn packet(
+        &self,
+        block: ClosedBlock,
+        format: CellFormat,
+        stage: Stage,
+        offset: u64,
+        data: &[u8],
+        commit: Commit,
+    ) -> Result<()> {
+        let call = Write {
+            block: block.id,
+            stamp: block.stamp,
+            stage,
+            format,
+            offset,
+            len: data.len() as u32,
+            commit,
+            downstream: Vec::new(),
+            classes: Vec::from_iter(self.wanted.get()),
+        };
+        let encoded = format.encode(block.id, offset, data);
+        let mut cells = POOL.with(|pool| pool.take(encoded.len()));
+        cells.fill().copy_from_slice(&encoded);
+        self.replicas.write(&call, cells, async |_| async { Ok(()) }).await
     }
 
     pub fn write(&self, block: ClosedBlock, data: &[u8], commit: Commit) -> Result<()> {
@@ -152,7 +168,7 @@ impl Node {
             authority,
             block,
             sources: (0..sources.len() as u64).map(address).collect(),
-            class: None,
+            class: self.wanted.get(),
         };
         let lend = async |source: &NodeAddress, call: Lend| match sources[source.id.0 as usize] {
             Some(source) => source.replicas.lend(call).await,

@@ -1,12 +1,15 @@
 //! The messages of data transfer and of ClientDatanodeProtocol.
 
-use crate::common::{DatanodeInfo, ExtendedBlock};
+use crate::common::{DatanodeInfo, ExtendedBlock, Token};
 use crate::schema::messages;
 
 pub const OP_WRITE: u8 = 80;
 pub const OP_READ: u8 = 81;
 pub const OP_CHECKSUM: u8 = 85;
 pub const OP_TRANSFER: u8 = 86;
+pub const OP_REQUEST_FDS: u8 = 87;
+pub const OP_RELEASE_FDS: u8 = 88;
+pub const OP_REQUEST_SHM: u8 = 89;
 
 pub const STATUS_SUCCESS: i32 = 0;
 pub const STATUS_ERROR: i32 = 1;
@@ -26,6 +29,7 @@ pub const SUM_COMPOSITE: i32 = 2;
 messages! {
     BaseHeader {
         1 block: required message<ExtendedBlock>,
+        2 token: optional message<Token>,
     }
 
     ClientOperationHeader {
@@ -54,6 +58,9 @@ messages! {
         6 min_bytes_rcvd: required uint64,
         8 latest_generation_stamp: required uint64,
         9 requested_checksum: required message<Checksum>,
+        /// What the NameNode chose for this node, and for each of `targets`.
+        11 storage_type: optional int32,
+        12 target_storage_types: repeated int32,
     }
 
     OpTransferBlock {
@@ -90,6 +97,40 @@ messages! {
         3 checksum_response: optional message<OpBlockChecksumResponse>,
         4 read_op_checksum_info: optional message<ReadOpChecksumInfo>,
         5 message: optional string,
+        6 short_circuit_access_version: optional uint32,
+    }
+
+    ShortCircuitShmId {
+        1 hi: required int64,
+        2 lo: required int64,
+    }
+
+    ShortCircuitShmSlot {
+        1 shm_id: required message<ShortCircuitShmId>,
+        2 slot_idx: required int32,
+    }
+
+    ShortCircuitShmRequest {
+        1 client_name: required string,
+    }
+
+    ShortCircuitShmResponse {
+        1 status: required int32,
+        3 id: optional message<ShortCircuitShmId>,
+    }
+
+    OpRequestShortCircuitAccess {
+        1 header: required message<BaseHeader>,
+        2 max_version: required uint32,
+        3 slot_id: optional message<ShortCircuitShmSlot>,
+    }
+
+    ReleaseShortCircuitAccessRequest {
+        1 slot_id: required message<ShortCircuitShmSlot>,
+    }
+
+    ReleaseShortCircuitAccessResponse {
+        1 status: required int32,
     }
 
     ClientReadStatus {

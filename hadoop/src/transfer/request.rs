@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use ringfs_core::limits::{KIB, MAX_REPLICATION};
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, Result, Stamp, ensure, error};
 use ringfs_rpc::Inbox;
 use ringfs_rpc::data::NodeAddress;
@@ -11,6 +12,7 @@ use super::messages::*;
 use super::{Checksum, SumKind, VERSION};
 use crate::common::{self, DatanodeInfo, ExtendedBlock};
 use crate::schema::Shaped;
+use crate::storage::class_of;
 
 const MAX_MESSAGE_BYTES: usize = 32 * KIB;
 /// Of the status with which a client ends a read.
@@ -58,6 +60,8 @@ pub struct WriteOp {
     pub expected_len: u64,
     pub checksum: Checksum,
     pub targets: Vec<NodeAddress>,
+    /// For this node and then each target, as far as the client names them.
+    pub classes: Vec<Class>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,24 +83,35 @@ impl Request {
             ClientReadStatus::parse(status)?;
             inbox.take_bulk(1 + status.len());
         }
-        let pending = inbox.pending();
-        let seen = pending.len().min(VERSION.len());
-        ensure!(pending[..seen] == VERSION[..seen], Protocol, "this is not data transfer v28");
-        let [_, _, code, rest @ ..] = pending else { return Ok(None) };
-        let Some(last) = rest.iter().take(MAX_VARINT_BYTES).position(|byte| *byte < 0x80) else {
-            ensure!(rest.len() < MAX_VARINT_BYTES, Protocol, "a request has no valid length");
-            return Ok(None);
-        };
-        let (len, rest) = rest.split_at(last + 1);
-        let len = prost::decode_length_delimiter(len).unwrap_or(usize::MAX);
-        ensure!(len <= MAX_MESSAGE_BYTES, Protocol, "a request of {len} bytes is too large");
-        let Some(message) = rest.get(..len) else { return Ok(None) };
-
-        let (block, operation) = parse(*code, message)?;
-        block.check_pool(pool)?;
-        inbox.take_bulk(pending.len() - rest.len() + len);
-        Ok(Some(Self { block: block.id()?, stamp: block.stamp()?, operation }))
+        take_operation(inbox, |code, message| {
+            let (block, operation) = parse(code, message)?;
+            block.check_pool(pool)?;
+            Ok(Self { block: block.id()?, stamp: block.stamp()?, operation })
+        })
     }
+}
+
+/// Takes the version, an operation's code and its message from `inbox`, once all are there.
+pub(super) fn take_operation<T>(
+    inbox: &mut Inbox,
+    parse: impl FnOnce(u8, &[u8]) -> Result<T>,
+) -> Result<Option<T>> {
+    let pending = inbox.pending();
+    let seen = pending.len().min(VERSION.len());
+    ensure!(pending[..seen] == VERSION[..seen], Protocol, "this is not data transfer v28");
+    let [_, _, code, rest @ ..] = pending else { return Ok(None) };
+    let Some(last) = rest.iter().take(MAX_VARINT_BYTES).position(|byte| *byte < 0x80) else {
+        ensure!(rest.len() < MAX_VARINT_BYTES, Protocol, "a request has no valid length");
+        return Ok(None);
+    };
+    let (len, rest) = rest.split_at(last + 1);
+    let len = prost::decode_length_delimiter(len).unwrap_or(usize::MAX);
+    ensure!(len <= MAX_MESSAGE_BYTES, Protocol, "a request of {len} bytes is too large");
+    let Some(message) = rest.get(..len) else { return Ok(None) };
+
+    let parsed = parse(*code, message)?;
+    inbox.take_bulk(pending.len() - rest.len() + len);
+    Ok(Some(parsed))
 }
 
 fn parse(code: u8, message: &[u8]) -> Result<(ExtendedBlock, Operation)> {
@@ -139,8 +154,11 @@ impl WriteOp {
             other => return Err(error!(Refused, "ringfs does not serve write stage {other}")),
         };
         let block = &op.header.base_header.block;
+        let others = op.target_storage_types.iter().take(op.targets.len()).copied().map(Some);
+        let types = [op.storage_type].into_iter().chain(others);
         Ok(Self {
             stage,
+            classes: types.map_while(|it| class_of(it?)).collect(),
             // Zero, for a new block, means the block's own.
             new_stamp: common::stamp(op.latest_generation_stamp.max(block.generation_stamp))?,
             acked: if stage == WriteStage::Create { 0 } else { op.min_bytes_rcvd },

@@ -28,7 +28,7 @@ pub fn devices(names: &[&str]) -> Vec<DeviceConfig> {
     names.iter().map(device).collect()
 }
 
-fn put(cluster: &Cluster, path: &str, options: &CreateOptions, data: &[u8]) {
+pub fn put(cluster: &Cluster, path: &str, options: &CreateOptions, data: &[u8]) {
     let client = connect(cluster);
     let mut writer = client.create(path, options).unwrap();
     writer.write_all(data).unwrap();

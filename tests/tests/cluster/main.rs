@@ -1,6 +1,7 @@
 //! Tests of whole clusters of real processes. They share one binary, which is linked once.
 
 mod admin;
+mod classes;
 mod client;
 mod client_faults;
 mod client_namenodes;
@@ -11,8 +12,11 @@ mod datanodes;
 mod disks;
 mod faults;
 mod harness;
+mod local;
 mod members;
+mod memory;
 mod permissions;
+mod policy_commands;
 mod repair;
 mod restarts;
 mod transfer;

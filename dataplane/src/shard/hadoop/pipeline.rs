@@ -71,7 +71,8 @@ impl Pipeline {
             _ => Stage::Resume { min_stamp: known, min_len: op.acked },
         };
         let _turn = self.caller.admit(self.targets.len(), 0).await?;
-        shard.write(&self.call(stage, 0, 0, Commit::None), shard.pool.take(0)).await
+        let call = Write { classes: op.classes.clone(), ..self.call(stage, 0, 0, Commit::None) };
+        shard.write(&call, shard.pool.take(0)).await
     }
 
     /// Finalizes the replicas at `len`, with no packet.

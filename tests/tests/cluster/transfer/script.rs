@@ -6,10 +6,12 @@ use std::ops::Range;
 
 use ringfs_client::transport::DataNodes;
 use ringfs_core::cells::CrcKind;
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, CellFormat, ClusterId, Result, Stamp};
 use ringfs_hadoop::Message;
 use ringfs_hadoop::common::{ExtendedBlock, pool_id};
 use ringfs_hadoop::ipc::{CallId, caller};
+use ringfs_hadoop::storage::storage_type;
 use ringfs_hadoop::transfer::messages::*;
 use ringfs_hadoop::transfer::{Checksum, IPC_PROTOCOL, Packet, VERSION};
 use ringfs_rpc::data::{self, NodeAddress};
@@ -29,6 +31,8 @@ pub struct Block {
     pub stamp: Stamp,
     pub nodes: Vec<NodeAddress>,
     pub checksum: Checksum,
+    /// Wanted of `nodes`.
+    pub classes: Vec<Class>,
 }
 
 impl Block {
@@ -43,7 +47,14 @@ impl Block {
         };
         let nodes = (1..=report.datanodes.len()).map(find).collect();
         let id = BlockId::new(1, (1 << 40) + number);
-        Self { cluster: report.cluster, id, stamp: Stamp::FIRST, nodes, checksum: DEFAULT }
+        Self {
+            cluster: report.cluster,
+            id,
+            stamp: Stamp::FIRST,
+            nodes,
+            checksum: DEFAULT,
+            classes: Vec::new(),
+        }
     }
 
     /// The same block on the nodes at these positions.
@@ -58,7 +69,7 @@ impl Block {
 
     pub fn header(&self, len: usize) -> ClientOperationHeader {
         let block = ExtendedBlock::new(&pool_id(self.cluster), self.id, self.stamp, len as u64);
-        ClientOperationHeader { base_header: BaseHeader { block } }
+        ClientOperationHeader { base_header: BaseHeader { block, token: None } }
     }
 
     pub fn dial(&self) -> Socket {
@@ -77,6 +88,8 @@ impl Block {
             min_bytes_rcvd: acked as u64,
             latest_generation_stamp: stamp.into(),
             requested_checksum: self.checksum.message(),
+            storage_type: self.classes.first().copied().map(storage_type),
+            target_storage_types: self.classes.iter().skip(1).copied().map(storage_type).collect(),
         };
         let mut socket = self.dial();
         socket.ask(OP_WRITE, &op)?;
