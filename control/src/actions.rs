@@ -32,6 +32,7 @@ impl Node {
             Action::Discard { node, call } => {
                 self.call(node, call.block.id, call, State::discarded)
             }
+            Action::Move { node, call } => self.call(node, call.block.id, call, State::moved),
             // Any shard answers for its node.
             Action::BalanceDisks { node, call } => {
                 self.call(node, BlockId::new(0, 1), call, State::disks_balanced);

@@ -4,15 +4,18 @@
 //! A client opens with [`Hello`], waits for [`Welcome`], and then sends any number of calls
 //! without waiting. Each gets one reply or one error with its id, in any order.
 
+pub mod cache;
 pub mod data;
 mod frame;
 mod hello;
 mod inbox;
 pub mod inspect;
+pub mod local;
 pub mod members;
 pub mod name;
 pub mod node;
 mod outbox;
+pub mod policy;
 pub mod repair;
 pub mod roster;
 

@@ -1,10 +1,11 @@
 //! Calls from a client to a NameNode. Times are milliseconds since 1970.
 
 use ringfs_core::codec::Message;
+use ringfs_core::tiers::{Class, Policy};
 use ringfs_core::{BlockId, ClusterId, InodeId, NodeId, SessionId, Stamp};
 
 use crate::data::NodeAddress;
-use crate::node::DeviceUsage;
+use crate::node::{DeviceUsage, MemoryUsage};
 use crate::{Call, calls, messages, mutations};
 
 calls! {
@@ -75,6 +76,8 @@ messages! {
         pub is_dir: bool,
         /// A writer holds its lease, so it may be longer than `len`.
         pub is_open: bool,
+        /// Its own storage policy, or the one that it inherits.
+        pub policy: Option<Policy>,
         /// The bytes in a file that the NameNode knows of. Zero for a directory.
         pub len: u64,
         /// The entries of a directory.
@@ -149,6 +152,10 @@ messages! {
         pub len: u64,
         /// Best first. For a writer, the chain.
         pub nodes: Vec<NodeAddress>,
+        /// The class of the replica on each of `nodes`. For a new block, the one that it should get.
+        pub classes: Vec<Class>,
+        /// Those of `nodes` that are told to keep the block in memory, and have it there.
+        pub cached: Vec<NodeId>,
     }
 
     pub struct Located {
@@ -199,6 +206,7 @@ messages! {
         pub shards: u16,
         pub pid: u32,
         pub devices: Vec<DeviceUsage>,
+        pub memory: MemoryUsage,
     }
 
     /// The state of the cluster, as its leader sees it.

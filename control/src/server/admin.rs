@@ -1,8 +1,10 @@
 //! An operator's questions to the leader.
 
 use ringfs_core::Result;
+use ringfs_rpc::cache::{ListDirectives, ListPools};
 use ringfs_rpc::inspect::{Backup, Check, CountKept, ListOpenFiles};
 use ringfs_rpc::name::Report;
+use ringfs_rpc::policy::PolicyStatus;
 use ringfs_rpc::roster::{Balance, ListRoster};
 use ringfs_rpc::{Call, Header};
 
@@ -28,6 +30,15 @@ pub(super) async fn handle(user: &mut User, header: &Header, body: &[u8]) -> Res
         Check::OPCODE => query!(|state, who, now, call: Check| state.check(who, &call, now)),
         ListOpenFiles::OPCODE => {
             query!(|state, who, _, call: ListOpenFiles| state.list_open_files(who, &call))
+        }
+        PolicyStatus::OPCODE => {
+            query!(|state, who, _, call: PolicyStatus| state.policy_status(who, &call))
+        }
+        ListPools::OPCODE => {
+            query!(|state, who, _, call: ListPools| Ok(state.list_pools(who, &call)))
+        }
+        ListDirectives::OPCODE => {
+            query!(|state, who, now, call: ListDirectives| state.list_directives(who, &call, now))
         }
         CountKept::OPCODE => query!(|state, _, _, _: CountKept| Ok(state.kept())),
         Backup::OPCODE => {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ringfs_core::{ErrorKind, Result, codec};
 use ringfs_rpc::members::{AddMember, Failover, ListMembers, RemoveMember};
 use ringfs_rpc::name::{Checkpoint, List, Locate, RenewLeases, ReportCorrupt, Stat, Summarize};
+use ringfs_rpc::policy::GetPolicy;
 use ringfs_rpc::{Call, Header, Kind, calls};
 
 use super::{Gate, Link, Session, admin, unknown_call};
@@ -162,6 +163,9 @@ impl Session for User {
             }
             Summarize::OPCODE => {
                 answer!(read, |state, who, _, call: Summarize| state.summarize(who, &call.path))
+            }
+            GetPolicy::OPCODE => {
+                answer!(read, |state, who, _, call: GetPolicy| state.policy(who, &call.path))
             }
             ListMembers::OPCODE => {
                 self.link.reply::<ListMembers>(header.id, Ok(self.node.members()));

@@ -22,7 +22,7 @@ impl State {
         let live = chain.clone().filter(|node| node.is_live(now_ms)).count();
         let usable = || placement::usable(&self.nodes, now_ms).map(|node| node.known.id);
         let must_leave = chain.clone().any(|node| !node.is_on_duty) && usable().next().is_some();
-        let wanted = if live < block.replication.into() { MAX_SPARES } else { 0 };
+        let wanted = if live < block.replication().into() { MAX_SPARES } else { 0 };
         let spares: Vec<NodeId> =
             usable().filter(|id| !open.chain.contains(id)).take(wanted).collect();
         let file = self.stored.namespace.id(slot);

@@ -1,5 +1,6 @@
 //! Runs committed commands. What it does to the namespace depends on nothing but the log.
 
+use ringfs_core::tiers::{Class, Policy};
 use ringfs_core::{InodeId, Result, SessionId, ensure};
 use ringfs_rpc::name::{LocatedBlock, Opened};
 
@@ -40,6 +41,7 @@ impl State {
             Op::Reclaim => self.reclaim_slice(time_ms),
         }
         self.early.is_due = true;
+        self.follow_command();
         self.propose_reclaim();
         applied
     }
@@ -95,6 +97,7 @@ impl State {
             Request::Rename(call) => self.rename(context, &(&*call).into())?,
             Request::Delete(call) => self.delete(context, call)?,
             Request::SetAttributes(call) => self.set_attributes(context, call)?,
+            Request::SetPolicy(call) => self.set_policy(context, call)?,
             Request::Concat(call) => self.concat(context, call)?,
             Request::Truncate(call) => return self.truncate(context, call, plan),
             Request::RecoverLease(call) => return Ok(self.recover_lease(context, call)?),
@@ -110,6 +113,9 @@ impl State {
             Request::UpdateBlock(call) => self.update_block(context, call)?,
             Request::Complete(call) => self.complete(context, call)?,
             Request::Release(call) => self.release(context, call),
+            Request::EditCache(call) => {
+                return Ok(self.edit_cache(context, &call.0, plan.pool_bytes)?);
+            }
             Request::SetDuty(call) => self.set_duty(context.who.caller, call)?,
             Request::SetAllowList(call) => self.set_allow_list(context.who.caller, call)?,
             Request::ReleaseKept(_) => self.release_kept(context.who.caller)?,
@@ -135,6 +141,7 @@ impl State {
                 let status = started.0.clone();
                 block.map(|block| Reply::Started(Box::new(Started { status, block })))
             }
+            Ok(Answer::Number(number)) => Ok(Reply::Number(*number)),
             Ok(Answer::Stamp(stamp)) => Ok(Reply::Stamp(*stamp)),
             Ok(Answer::Block(placed)) => self.addressed(placed, &call).map(Reply::Block),
             Ok(Answer::Opened { handle, len, block_size, block }) => {
@@ -161,7 +168,14 @@ impl State {
             Unavailable,
             "the DataNodes of block {id} have not registered yet"
         );
-        Ok(LocatedBlock { id, stamp, offset, len, nodes })
+        let mut classes: Vec<_> = nodes.iter().map(|node| self.class_on(id, node.id)).collect();
+        let policy = self.stored.blocks.table.get(&id).and_then(|block| block.policy());
+        if let Some(first) = classes.first_mut()
+            && (policy, len) == (Some(Policy::LazyPersist), 0)
+        {
+            *first = Class::Memory;
+        }
+        Ok(LocatedBlock { id, stamp, offset, len, nodes, classes, cached: Vec::new() })
     }
 
     fn wait(&mut self, file: InodeId, call: Call) -> Applied {

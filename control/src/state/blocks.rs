@@ -1,61 +1,19 @@
 //! Every block, and where its replicas were last seen. Ids, stamps and lengths follow from the
 //! log. Locations are hints, which differ between members.
 
+use ringfs_core::tiers::{Class, Policy};
 use ringfs_core::{BlockId, NodeId, Stamp};
 use ringfs_rpc::node::Deletion;
 use rkyv::{Archive, Deserialize, Serialize};
-use smallvec::SmallVec;
 
+use super::block::INLINE_HINTS;
+pub use super::block::{Block, Health, Hint, Hints};
 use super::cow::Map;
-use super::nodes::{MAX_NODES, Nodes, Standing};
+use super::nodes::{Nodes, Standing};
 use super::restore::Estate;
+use super::tiers::rules::{self, Tiers};
 
-const INLINE_HINTS: usize = 3;
 pub const MAX_TROUBLED: usize = 1 << 16;
-
-/// The position of a node, under the low two bits of its epoch when it last had the replica.
-#[derive(Clone, Copy, PartialEq, Eq, Archive, Serialize, Deserialize)]
-pub struct Hint(u16);
-
-impl Hint {
-    const NONE: Self = Self(u16::MAX);
-
-    pub fn fresh(nodes: &Nodes, position: u16) -> Self {
-        Self(u16::from(nodes[position].known.epoch) << 14 | position)
-    }
-
-    pub fn node(self) -> u16 {
-        self.0 & MAX_NODES as u16
-    }
-
-    /// Whether it was confirmed after the node began its latest full report.
-    pub fn is_fresh(self, nodes: &Nodes) -> bool {
-        self == Self::fresh(nodes, self.node())
-    }
-}
-
-pub type Hints = SmallVec<[Hint; 8]>;
-
-#[derive(Clone, Copy, PartialEq, Eq, Archive, Serialize, Deserialize)]
-pub enum Health {
-    /// It is being written or recovered. Its hints name every node that may have some of it.
-    Open,
-    Whole,
-    UnderReplicated,
-    Missing,
-}
-
-#[derive(Clone, Copy, Archive, Serialize, Deserialize)]
-pub struct Block {
-    pub stamp: Stamp,
-    pub len: u32,
-    hints: [Hint; INLINE_HINTS],
-    pub replication: u8,
-    /// [`Blocks::edit`] works out which of the closed kinds it is.
-    pub health: Health,
-}
-
-const _: () = assert!(size_of::<Block>() == 16);
 
 #[derive(Clone, Copy, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub enum Damage {
@@ -90,10 +48,12 @@ pub struct Blocks {
     pub corrupt: Map<(BlockId, u16), Damage>,
     /// On the leader, edited blocks that may need repair. If it is full, some are left out.
     pub troubled: Vec<BlockId>,
+    /// The closed blocks that the running command has reopened, changed or freed.
+    pub outdated: Vec<BlockId>,
 }
 
 fn hints_of(id: BlockId, block: &Block, overflow: &Map<BlockId, Vec<Hint>>) -> Hints {
-    let mut hints: Hints = block.hints.into_iter().take_while(|&hint| hint != Hint::NONE).collect();
+    let mut hints = block.inline_hints();
     if hints.len() == INLINE_HINTS
         && let Some(more) = overflow.get(&id)
     {
@@ -110,14 +70,23 @@ fn health_of(
 ) -> Health {
     let is_good = |node: &u16| !nodes[*node].known.is_dead && corrupt.get(&(id, *node)).is_none();
     match hints.iter().map(|hint| hint.node()).filter(is_good).count() {
-        _ if block.health == Health::Open => Health::Open,
+        _ if block.health() == Health::Open => Health::Open,
         0 => Health::Missing,
-        good if good < block.replication.into() => Health::UnderReplicated,
+        good if good < block.replication().into() => Health::UnderReplicated,
         _ => Health::Whole,
     }
 }
 
-/// Whether a closed block has anything but as many good replicas as it can have, well spread.
+/// Whether a tier with room would suit one of its replicas better.
+fn is_off_tier(block: &Block, hints: &[Hint], nodes: &Nodes) -> bool {
+    let tiers: Tiers = hints.iter().map(|hint| hint.tier()).collect();
+    rules::gains(block.policy(), &tiers).any(|gain| {
+        nodes[hints[gain.at].node()].room.is_open(gain.tier)
+            || (gain.may_cross && nodes.supply.is_open(gain.tier))
+    })
+}
+
+/// Whether a closed block has anything but as many good replicas as it can have, well placed.
 fn is_troubled(
     (id, block): (BlockId, &Block),
     hints: &[Hint],
@@ -126,30 +95,36 @@ fn is_troubled(
 ) -> bool {
     let holders = || hints.iter().map(|hint| hint.node());
     let is_bad = |it| nodes[it].standing != Standing::Serving || corrupt.get(&(id, it)).is_some();
-    block.health != Health::Open
-        && (hints.len() != nodes.serving.min(block.replication.into())
+    block.health() != Health::Open
+        && (hints.len() != nodes.serving.min(block.replication().into())
             || holders().any(is_bad)
-            || (nodes.has_racks && hints.len() > 1 && !nodes.spans_racks(holders())))
+            || (nodes.has_racks && hints.len() > 1 && !nodes.spans_racks(holders()))
+            || (nodes.supply.is_mixed && is_off_tier(block, hints, nodes)))
 }
 
 /// Whether a block is whole without the lost nodes that it still names.
 fn has_dead_weight(block: &Block, hints: &[Hint], nodes: &Nodes) -> bool {
-    hints.len() > block.replication.into()
-        && block.health == Health::Whole
+    hints.len() > block.replication().into()
+        && block.health() == Health::Whole
         && hints.iter().any(|hint| nodes[hint.node()].standing == Standing::Lost)
 }
 
-fn fresh_hints(nodes: &mut Nodes, holders: &[NodeId]) -> Hints {
-    let hint = |&id| nodes.intern(id).map(|position| Hint::fresh(nodes, position));
-    holders.iter().filter_map(hint).collect()
+/// The class of the replica on `node`, or else the one that a further replica should get there.
+pub fn class_on(node: u16, block: &Block, hints: &[Hint], nodes: &Nodes) -> Class {
+    if let Some(hint) = hints.iter().find(|hint| hint.node() == node) {
+        return hint.class;
+    }
+    let tiers: Tiers = hints.iter().map(|hint| hint.tier()).collect();
+    let chosen = nodes[node].choose(&rules::choices(block.policy(), &tiers), block.len.into());
+    chosen.map_or(Class::Hdd, |(_, class)| class)
 }
 
 impl Blocks {
     pub fn new(pool: u16) -> Self {
         let (first_sequence, estate) = (1, Estate::None);
         let head = BlocksHead { pool, first_sequence, estate, next_sequence: 1, counts: [0; 4] };
-        let (table, overflow, corrupt, troubled) = Default::default();
-        Self { head, table, overflow, corrupt, troubled }
+        let (table, overflow, corrupt, troubled, outdated) = Default::default();
+        Self { head, table, overflow, corrupt, troubled, outdated }
     }
 
     pub fn count(&self, health: Health) -> u64 {
@@ -165,6 +140,12 @@ impl Blocks {
         hints_of(id, block, &self.overflow)
     }
 
+    /// As [`class_on`].
+    pub fn class(&self, nodes: &Nodes, id: BlockId, node: u16) -> Class {
+        let class = |block| class_on(node, block, &self.hints(id, block), nodes);
+        self.table.get(&id).map_or(Class::Hdd, class)
+    }
+
     pub fn is_corrupt(&self, id: BlockId, node: u16) -> bool {
         self.corrupt.get(&(id, node)).is_some()
     }
@@ -175,19 +156,24 @@ impl Blocks {
 
     /// Whether a change to the nodes has outdated the block since it was last edited.
     pub fn is_misjudged(&self, id: BlockId, block: &Block, hints: &[Hint], nodes: &Nodes) -> bool {
-        block.health != health_of((id, block), hints, &self.corrupt, nodes)
+        block.health() != health_of((id, block), hints, &self.corrupt, nodes)
             || has_dead_weight(block, hints, nodes)
     }
 
     /// Makes an open, empty block.
-    pub fn create(&mut self, nodes: &mut Nodes, replication: u8, chain: &[NodeId]) -> BlockId {
+    pub fn create(
+        &mut self,
+        nodes: &mut Nodes,
+        (replication, policy): (u8, Option<Policy>),
+        chain: impl Iterator<Item = (NodeId, Class)>,
+    ) -> BlockId {
         let id = BlockId::new(self.head.pool, self.head.next_sequence);
         self.head.next_sequence += 1;
-        let (hints, health) = ([Hint::NONE; INLINE_HINTS], Health::Open);
-        let mut block = Block { stamp: Stamp::FIRST, len: 0, hints, replication, health };
-        store_hints(id, &mut block, &fresh_hints(nodes, chain), &mut self.overflow);
+        let mut block = Block::new(replication, policy);
+        let hint = |(node, class)| nodes.intern(node).map(|node| Hint::fresh(nodes, node, class));
+        store_hints(id, &mut block, &chain.filter_map(hint).collect::<Hints>(), &mut self.overflow);
         self.table.insert(&id, block);
-        self.head.counts[health as usize] += 1;
+        self.head.counts[Health::Open as usize] += 1;
         id
     }
 
@@ -199,14 +185,19 @@ impl Blocks {
         edit: impl FnOnce(&mut Block, &mut Hints) -> T,
     ) -> Option<T> {
         let block = self.table.get_mut(&id)?;
-        self.head.counts[block.health as usize] -= 1;
+        self.head.counts[block.health() as usize] -= 1;
         let before = hints_of(id, block, &self.overflow);
         let mut hints = Hints::from_slice(&before);
+        let content = |it: &Block| (it.health() != Health::Open).then_some((it.stamp, it.len));
+        let closed = content(block);
         let outcome = edit(block, &mut hints);
-        block.health = health_of((id, block), &hints, &self.corrupt, nodes);
+        if closed.is_some() && closed != content(block) {
+            self.outdated.push(id);
+        }
+        block.set_health(health_of((id, block), &hints, &self.corrupt, nodes));
         if has_dead_weight(block, &hints, nodes) {
             hints.retain(|hint| nodes[hint.node()].standing != Standing::Lost);
-            block.health = health_of((id, block), &hints, &self.corrupt, nodes);
+            block.set_health(health_of((id, block), &hints, &self.corrupt, nodes));
         }
         if hints != before {
             for gone in dropped(&before, &hints) {
@@ -217,7 +208,7 @@ impl Blocks {
             }
             store_hints(id, block, &hints, &mut self.overflow);
         }
-        self.head.counts[block.health as usize] += 1;
+        self.head.counts[block.health() as usize] += 1;
         if nodes.leads
             && self.troubled.len() < MAX_TROUBLED
             && is_troubled((id, block), &hints, &self.corrupt, nodes)
@@ -252,12 +243,14 @@ impl Blocks {
         }
     }
 
-    /// Notes that a node has a good replica.
-    pub fn confirm(&mut self, nodes: &Nodes, id: BlockId, node: u16) {
+    /// Notes that a node has a good replica, in `class` unless a report has named another.
+    pub fn confirm(&mut self, nodes: &Nodes, id: BlockId, node: u16, class: Option<Class>) {
         self.corrupt.remove(&(id, node));
-        self.edit(nodes, id, |_, hints| {
+        self.edit(nodes, id, |block, hints| {
+            let class = class.filter(|_| hints.iter().all(|hint| hint.node() != node));
+            let class = class.unwrap_or_else(|| class_on(node, block, hints, nodes));
             hints.retain(|hint| hint.node() != node);
-            hints.push(Hint::fresh(nodes, node));
+            hints.push(Hint::fresh(nodes, node, class));
         });
     }
 
@@ -275,9 +268,14 @@ impl Blocks {
         (stamp, len): (Stamp, u32),
         holders: &[NodeId],
     ) {
-        let holders = fresh_hints(nodes, holders);
+        let hint = |&holder| {
+            let node = nodes.intern(holder)?;
+            Some(Hint::fresh(nodes, node, self.class(nodes, id, node)))
+        };
+        let holders: Hints = holders.iter().filter_map(hint).collect();
         let before = self.edit(nodes, id, |block, hints| {
-            (block.stamp, block.len, block.health) = (stamp, len, Health::Whole);
+            (block.stamp, block.len) = (stamp, len);
+            block.set_health(Health::Whole);
             std::mem::replace(hints, Hints::from_slice(&holders))
         });
         for hint in &holders {
@@ -294,7 +292,8 @@ impl Blocks {
     /// The one place where a block ends.
     pub fn free(&mut self, nodes: &mut Nodes, id: BlockId) {
         let block = self.table.remove(&id).expect("the block exists");
-        self.head.counts[block.health as usize] -= 1;
+        self.outdated.push(id);
+        self.head.counts[block.health() as usize] -= 1;
         let hints = self.hints(id, &block);
         if hints.len() > INLINE_HINTS {
             self.overflow.remove(&id);
@@ -327,7 +326,7 @@ fn store_hints(
     hints: &[Hint],
     overflow: &mut Map<BlockId, Vec<Hint>>,
 ) {
-    block.hints = std::array::from_fn(|at| hints.get(at).copied().unwrap_or(Hint::NONE));
+    block.set_inline_hints(hints);
     if hints.len() > INLINE_HINTS {
         overflow.insert(&id, hints[INLINE_HINTS..].to_vec());
     }

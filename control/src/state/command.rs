@@ -2,14 +2,17 @@
 
 use std::net::IpAddr;
 
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, InodeId, NodeId, Result, SessionId, Stamp, codec};
 use ringfs_rpc::Outbox;
+use ringfs_rpc::cache::{Edit, EditCache};
 use ringfs_rpc::inspect::ReleaseKept;
 use ringfs_rpc::name::{
     AbandonBlock, AddBlock, Append, Complete, Concat, Create, Delete, EndSession, LocatedBlock,
     Mkdir, Mutation, Once, Opened, RecoverLease, Release, Rename, ReserveStamp, SetAttributes,
     Ticket, Truncate, UpdateBlock,
 };
+use ringfs_rpc::policy::SetPolicy;
 use ringfs_rpc::roster::{SetAllowList, SetDuty};
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -80,14 +83,19 @@ requests!(
     EndSession,
     SetDuty,
     SetAllowList,
-    ReleaseKept
+    ReleaseKept,
+    SetPolicy,
+    EditCache
 );
 
 impl Request {
     /// The log's reserve is for the other calls, which free space or close what is open already.
     pub fn takes_space(&self) -> bool {
         use hadoop::Request::*;
+        let adds = |edit: &Edit| !matches!(edit, Edit::RemovePool(_) | Edit::RemoveDirective(_));
         match self {
+            Self::EditCache(call) => adds(&call.0),
+            Self::Hadoop(call) if matches!(&call.request, Cache(call) if adds(&call.0)) => true,
             Self::Hadoop(call) => matches!(
                 call.request,
                 Mkdir(_)
@@ -99,9 +107,10 @@ impl Request {
                     | Concat(_)
                     | SetAttributes(_)
                     | SetReplication { .. }
+                    | SetPolicy(_)
             ),
             Self::Mkdir(_) | Self::Create(_) | Self::Append(_) | Self::AddBlock(_) => true,
-            Self::Rename(_) | Self::Concat(_) | Self::SetAttributes(_) => true,
+            Self::Rename(_) | Self::Concat(_) | Self::SetAttributes(_) | Self::SetPolicy(_) => true,
             _ => false,
         }
     }
@@ -123,6 +132,7 @@ pub enum Reply {
     Opened(Opened),
     Block(LocatedBlock),
     Stamp(Stamp),
+    Number(u64),
     /// For Hadoop's clients only, as the next is.
     Declined,
     Started(Box<hadoop::Started>),
@@ -148,6 +158,7 @@ replies! {
     Opened: Reply::Opened(opened) => opened;
     LocatedBlock: Reply::Block(block) => block;
     Stamp: Reply::Stamp(stamp) => stamp;
+    u64: Reply::Number(number) => number;
 }
 
 /// One record of the log. Its encoding is version [`Command::VERSION`].
@@ -158,7 +169,7 @@ pub struct Command {
 }
 
 impl Command {
-    pub const VERSION: u8 = 3;
+    pub const VERSION: u8 = 4;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -204,6 +215,8 @@ pub(super) struct Sealed {
 pub(super) struct Plan {
     /// The chain of a new block, or the holders of `block`.
     pub nodes: Vec<NodeId>,
+    /// The class that a new block should get on each of `nodes`.
+    pub classes: Vec<Class>,
     /// The closed block that the call reopens.
     pub block: Option<(BlockId, Stamp)>,
     /// A lease on the file that is past its soft limit.
@@ -216,4 +229,6 @@ pub(super) struct Plan {
     pub host: Option<IpAddr>,
     /// The superuser, if the log may not have named one yet.
     pub founder: Option<String>,
+    /// What the other directives of a cache pool need.
+    pub pool_bytes: u64,
 }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, Replica, ReplicaState};
 
 use super::State;
@@ -34,11 +35,11 @@ struct Fact {
 }
 
 impl State {
-    pub(super) fn keep_if_early(&mut self, node: u16, replica: &Replica) {
+    pub(super) fn keep_if_early(&mut self, node: u16, replica: &Replica, class: Option<Class>) {
         let id = replica.block;
         self.early.facts.remove(&(id, node));
         if replica.state == ReplicaState::Finalized && self.is_ahead(id, node, Some(replica)) {
-            self.keep(id, node, Some(*replica));
+            self.keep(id, node, Some(*replica), class);
         }
     }
 
@@ -46,7 +47,7 @@ impl State {
         if let Some(fact) = self.early.facts.get_mut(&(id, node)) {
             fact.is_removed = true;
         } else if self.is_ahead(id, node, None) {
-            self.keep(id, node, None);
+            self.keep(id, node, None, None);
         }
     }
 
@@ -54,12 +55,13 @@ impl State {
         self.early.facts.entry((id, node)).and_modify(|fact| fact.is_damaged = true);
     }
 
-    fn keep(&mut self, id: BlockId, node: u16, replica: Option<Replica>) {
+    fn keep(&mut self, id: BlockId, node: u16, replica: Option<Replica>, class: Option<Class>) {
         if self.early.facts.len() == MAX_FACTS {
             self.early.recount_after = self.early.recount_after.max(Some(id.sequence()));
             return;
         }
-        let (hint, is_removed) = (Hint::fresh(&self.nodes, node), replica.is_none());
+        let class = class.unwrap_or_else(|| self.stored.blocks.class(&self.nodes, id, node));
+        let (hint, is_removed) = (Hint::fresh(&self.nodes, node, class), replica.is_none());
         self.early.facts.insert((id, node), Fact { hint, replica, is_damaged: false, is_removed });
     }
 
@@ -72,9 +74,9 @@ impl State {
     fn is_ahead(&self, id: BlockId, node: u16, replica: Option<&Replica>) -> bool {
         let blocks = &self.stored.blocks;
         let Some(block) = blocks.table.get(&id) else { return self.is_future(id) };
-        let Some(replica) = replica else { return block.health == Health::Open };
+        let Some(replica) = replica else { return block.health() == Health::Open };
         replica.stamp > block.stamp
-            || match block.health {
+            || match block.health() {
                 Health::Open => blocks.hints(id, block).iter().all(|hint| hint.node() != node),
                 _ => replica.stamp == block.stamp && replica.len > block.len.into(),
             }
@@ -107,7 +109,7 @@ impl State {
                 None => self.stored.blocks.forget(&self.nodes, id, node),
                 // Otherwise a later full report has had the last word.
                 Some(replica) if fact.hint.is_fresh(&self.nodes) => {
-                    self.take_replica(node, &replica, self.now);
+                    self.take_replica(node, &replica, Some(fact.hint.class), self.now);
                     if fact.is_damaged {
                         self.take_damage(node, &replica);
                     }

@@ -68,11 +68,15 @@ impl State {
         }
         (self.leader, self.repairs) = (Some(leader), Repairs::default());
         self.nodes.set_leads(true);
+        self.cache.change_role(now.steady_ms);
         self.tick(now);
     }
 
     /// Call it when this member no longer leads. Repeating it is harmless.
     pub fn follow(&mut self) {
+        if self.leader.is_some() {
+            self.cache.change_role(self.now.steady_ms);
+        }
         (self.leader, self.repairs) = (None, Repairs::default());
         self.stored.blocks.troubled = Vec::new();
         self.nodes.set_leads(false);
@@ -92,6 +96,7 @@ impl State {
         self.tick_recoveries();
         self.tick_repairs();
         self.tick_heritage();
+        self.tick_cache();
     }
 
     pub fn poll(&mut self) -> Option<Action> {

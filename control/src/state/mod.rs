@@ -12,7 +12,9 @@
 mod access;
 mod advice;
 mod apply;
+mod block;
 mod blocks;
+mod cache;
 mod caller;
 mod command;
 mod cow;
@@ -37,6 +39,7 @@ mod roster;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod tiers;
 mod totals;
 mod walk;
 
@@ -49,9 +52,11 @@ pub use repair::patience_ms;
 use ringfs_core::config::NameNodeConfig;
 use ringfs_core::{ClusterId, InodeId, Result};
 use ringfs_rpc::data::{Fence, NodeAddress, Seal};
-use ringfs_rpc::repair::{BalanceDisks, Discard, Fetch, Vouch};
+use ringfs_rpc::repair::{BalanceDisks, Discard, Fetch, Move, Vouch};
+use ringfs_tiering::auto::Ranking;
 
 use self::blocks::Blocks;
+use self::cache::{Cache, Catalog};
 use self::early::Early;
 use self::hadoop::retries::Retries;
 use self::leader::Leader;
@@ -62,6 +67,7 @@ use self::repair::Repairs;
 use self::reports::Sweep;
 use self::restore::Heritage;
 use self::sessions::Sessions;
+use self::tiers::Labels;
 
 /// The time, in milliseconds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -121,6 +127,8 @@ pub enum Action {
     Vouch { node: NodeAddress, call: Vouch },
     /// Make the call, and give its outcome to [`State::discarded`].
     Discard { node: NodeAddress, call: Discard },
+    /// Make the call, and give its outcome to [`State::moved`].
+    Move { node: NodeAddress, call: Move },
     /// Make the call, and give its outcome to [`State::disks_balanced`].
     BalanceDisks { node: NodeAddress, call: BalanceDisks },
     /// Ends the wait of every call kept for `file`: on `Ok` prepare each again, and on `Err` answer
@@ -128,7 +136,7 @@ pub enum Action {
     Recovered { file: InodeId, outcome: Result<()> },
 }
 
-/// What an image keeps. But for the locations of blocks, it is the same on every member.
+/// What an image keeps. But for the locations and policies of blocks, it is the same on every member.
 #[derive(Clone)]
 struct Stored {
     cluster: ClusterId,
@@ -144,6 +152,7 @@ struct Stored {
     leases: Leases,
     sessions: Sessions,
     retries: Retries,
+    catalog: Catalog,
 }
 
 impl Stored {
@@ -161,6 +170,7 @@ impl Stored {
             leases,
             sessions,
             retries,
+            catalog: Catalog::default(),
         }
     }
 }
@@ -182,6 +192,9 @@ pub struct State {
     sweep: Sweep,
     early: Early,
     heritage: Heritage,
+    cache: Cache,
+    labels: Labels,
+    ranking: Ranking,
     leader: Option<Leader>,
     /// Empty unless it leads.
     repairs: Repairs,
@@ -215,6 +228,9 @@ impl State {
             sweep,
             early: Early::default(),
             heritage: Heritage::default(),
+            cache: Cache::default(),
+            labels: Labels::default(),
+            ranking: Ranking::default(),
             leader: None,
             repairs: Repairs::default(),
             now,

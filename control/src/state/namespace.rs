@@ -111,7 +111,14 @@ fn name_of(key: &[u8]) -> String {
 impl Namespace {
     pub fn new(owner: &str) -> Self {
         let mut this = Self::default();
-        let root = Profile { owner, group: SUPERGROUP, mode: 0o755, replication: 0, block_size: 0 };
+        let root = Profile {
+            owner,
+            group: SUPERGROUP,
+            mode: 0o755,
+            replication: 0,
+            block_size: 0,
+            policy: None,
+        };
         let profile = this.profiles.add(root.into());
         assert_eq!(this.allocate(profile, true, 0), ROOT);
         this
@@ -271,7 +278,8 @@ impl Namespace {
     /// Makes an empty file or directory, whose profile is its parent's after `edit`. One without
     /// a replication is a directory.
     pub fn make(&mut self, parent: u32, name: &str, edit: &Edit, time_ms: u64) -> u32 {
-        let profile = self.profiles.derive(self.inodes[parent].profile, edit);
+        let edit = Edit { policy: Some(edit.policy.flatten()), ..*edit };
+        let profile = self.profiles.derive(self.inodes[parent].profile, &edit);
         let slot = self.allocate(profile, edit.replication.is_none(), time_ms);
         self.change(slot, Change::Link { parent, name, time_ms });
         slot

@@ -9,6 +9,7 @@ use ringfs_core::{BlockId, NodeId, Result, ensure, path};
 use ringfs_rpc::name::{Changes, Concat, Start, Ticket, Written};
 
 use super::blocks::Health;
+use super::cache::check_edit;
 use super::command::{Op, Plan};
 use super::nodes::MAX_NODES;
 use super::placement::{self, Wanted};
@@ -69,13 +70,21 @@ impl State {
                 let mut plan = Plan::default();
                 if create.start == Start::WithBlock {
                     let (replication, block_size) = create.replication.zip(create.block_size)?;
-                    plan = self.place(&Wanted { replication, block_size, writer, exclude: &[] })?;
+                    let policy = self.stored.namespace.policy_at(&create.path);
+                    plan = self.place(&Wanted {
+                        replication,
+                        block_size,
+                        policy,
+                        writer,
+                        exclude: &[],
+                    })?;
                 }
                 if create.overwrite {
                     plan.expired_lease = self.expired_lease(slot(self, &create.path));
                 }
                 Some(plan)
             }
+            Request::EditCache(call) => self.plan_cache(&call.0),
             Request::AddBlock(add) => {
                 self.plan_block(self.stored.namespace.slot(add.handle.file), writer, &add.exclude)
             }
@@ -102,17 +111,19 @@ impl State {
         let Some(slot) = slot else { return Some(Plan::default()) };
         let profile = self.stored.namespace.profile(slot);
         let (replication, block_size) = (profile.replication, profile.block_size);
-        self.place(&Wanted { replication, block_size, writer, exclude })
+        let policy = self.stored.namespace.policy(slot);
+        self.place(&Wanted { replication, block_size, policy, writer, exclude })
     }
 
     fn place(&mut self, wanted: &Wanted) -> Option<Plan> {
         let now_ms = self.now.steady_ms;
-        let nodes = placement::place(&mut self.nodes, wanted, now_ms, &mut self.rng);
+        let chain = placement::place(&mut self.nodes, wanted, now_ms, &mut self.rng);
+        let (nodes, classes): (Vec<_>, _) = chain.into_iter().unzip();
         if nodes.len() < wanted.replication.into() && self.is_warming_up() {
             return None;
         }
         let disks_full = nodes.is_empty() && placement::any_full(&self.nodes, now_ms);
-        Some(Plan { nodes, disks_full, ..Plan::default() })
+        Some(Plan { nodes, classes, disks_full, ..Plan::default() })
     }
 
     /// Plans to cut the block at `cut`, or else to append to the last one. The plan has no nodes
@@ -123,7 +134,7 @@ impl State {
         if let Some(slot) = slot
             && let Some(extent) = namespace.extent_at(slot, cut.unwrap_or(u64::MAX))
             && let block = blocks.get(extent.block)
-            && block.health != Health::Open
+            && block.health() != Health::Open
         {
             plan.block = Some((extent.block, block.stamp));
             let mut hints = blocks.hints(extent.block, block);
@@ -136,7 +147,7 @@ impl State {
             });
             // A replica that misses an append is lost, so the new bytes rather get a new block.
             // So do they if the block is short of replicas, which repair can then make in peace.
-            let is_full = hints.len() >= self.nodes.serving.min(block.replication.into());
+            let is_full = hints.len() >= self.nodes.serving.min(block.replication().into());
             if if cut.is_some() { are_good.any(|is| is) } else { is_full && are_good.all(|is| is) }
             {
                 plan.nodes = hints.iter().map(|hint| self.nodes[hint.node()].known.id).collect();
@@ -165,6 +176,7 @@ fn check(call: &Call) -> Result<()> {
         Request::Rename(rename) => path::check(&rename.from).and(path::check(&rename.to)),
         Request::Delete(delete) => path::check(&delete.path),
         Request::SetAttributes(set) => path::check(&set.path).and(check_changes(&set.changes)),
+        Request::SetPolicy(set) => path::check(&set.path),
         Request::Concat(concat) => {
             check_sources(concat)?;
             concat.sources.iter().chain([&concat.target]).try_for_each(|path| path::check(path))
@@ -184,6 +196,7 @@ fn check(call: &Call) -> Result<()> {
         }
         Request::UpdateBlock(update) => check_written(&update.written),
         Request::Complete(complete) => complete.last.as_ref().map_or(Ok(()), check_written),
+        Request::EditCache(call) => check_edit(&call.0),
         Request::SetAllowList(set) => check_allow_list(set),
         Request::Hadoop(_)
         | Request::SetDuty(_)

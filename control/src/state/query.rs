@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use foldhash::HashMap;
 use ringfs_core::limits::{MAX_LIST_PAGE, MAX_LOCATE_BLOCKS};
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, NodeId, Result, ensure, path};
 use ringfs_rpc::name::{
     Attributes, ClusterReport, List, ListEntry, Listing, Locate, Located, LocatedBlock, Status,
@@ -13,7 +14,7 @@ use ringfs_rpc::roster::Duty;
 use smallvec::SmallVec;
 
 use super::access::{Below, EXECUTE, Guard, READ};
-use super::blocks::Health;
+use super::blocks::{Health, class_on};
 use super::caller::Protocol;
 use super::namespace::{Extent, ROOT};
 use super::walk::Walk;
@@ -62,8 +63,11 @@ impl State {
         let slot = guard.file(&walk)?;
         guard.check(&walk, READ)?;
         let (attributes, open) = (self.attributes(slot), self.stored.leases.open_block(slot));
-        let located =
-            |extent: Extent| self.located(extent, &self.holders(slot, extent.block, None, now));
+        let located = |extent: Extent| {
+            let mut holders = self.holders(slot, extent.block, None, now);
+            self.put_cached_first(extent.block, &mut holders, None);
+            self.located(extent, &holders)
+        };
         // The length of a block that is being cut is settled, and its replicas may be longer.
         let growing = open.filter(|open| !open.is_cut).map(|open| open.id);
         let blocks = (namespace.extents(slot, call.offset))
@@ -141,6 +145,7 @@ impl State {
             id: namespace.id(slot),
             is_dir: namespace.is_dir(slot),
             is_open: self.stored.leases.get(slot).is_some(),
+            policy: namespace.policy(slot),
             len: namespace.len(slot),
             children: namespace.children(slot),
             replication: profile.replication,
@@ -151,8 +156,8 @@ impl State {
         }
     }
 
-    /// The nodes of a file's block, with those on the host `reader` first. Nodes that are off duty,
-    /// silent nodes and damaged replicas come last: a reader may have nothing better.
+    /// The nodes of a file's block: those on the host `reader` first, and then the faster tiers. Nodes
+    /// that are off duty, silent nodes and damaged replicas come last: a reader may have nothing better.
     pub(super) fn holders(
         &self,
         slot: u32,
@@ -164,7 +169,11 @@ impl State {
         let open = self.stored.leases.open_block(slot).filter(|open| open.id == id);
         let mut holders: SmallVec<[u16; 8]> = match open {
             Some(open) => open.chain.iter().filter_map(|&node| self.nodes.position(node)).collect(),
-            None => blocks.hints(id, blocks.get(id)).iter().map(|hint| hint.node()).collect(),
+            None => {
+                let mut hints = blocks.hints(id, blocks.get(id));
+                hints.sort_by_key(|hint| hint.tier());
+                hints.iter().map(|hint| hint.node()).collect()
+            }
         };
         holders.sort_by_key(|&position| {
             let node = &self.nodes[position];
@@ -177,13 +186,31 @@ impl State {
 
     pub(super) fn located(&self, extent: Extent, holders: &[u16]) -> Result<LocatedBlock> {
         let (Extent { offset, block: id }, block) = (extent, self.stored.blocks.get(extent.block));
-        let nodes: Vec<_> = holders.iter().filter_map(|&node| self.nodes[node].address()).collect();
+        let hints = self.stored.blocks.hints(id, block);
+        let cached = self.cached_on(id);
+        let place = |&node: &u16| {
+            let is_extra = cached.contains(&node) && hints.iter().all(|hint| hint.node() != node);
+            let class =
+                if is_extra { Class::Memory } else { class_on(node, block, &hints, &self.nodes) };
+            Some((self.nodes[node].address()?, class))
+        };
+        let marked = holders.iter().filter(|node| cached.contains(node));
+        let marked = marked.map(|&node| self.nodes[node].known.id).collect();
+        let (nodes, classes): (Vec<_>, _) = holders.iter().filter_map(place).unzip();
         ensure!(
             !nodes.is_empty() || !self.is_warming_up(),
             Unavailable,
             "the DataNodes of block {id} have not registered yet"
         );
-        Ok(LocatedBlock { id, stamp: block.stamp, offset, len: block.len.into(), nodes })
+        Ok(LocatedBlock {
+            id,
+            stamp: block.stamp,
+            offset,
+            len: block.len.into(),
+            nodes,
+            classes,
+            cached: marked,
+        })
     }
 }
 

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use ringfs_core::limits::MAX_REPORT_BATCH;
+use ringfs_core::limits::{MAX_HEAT_BLOCKS, MAX_REPORT_BATCH};
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, NodeId, Replica, ReplicaState, Result, Stamp, ensure};
 use ringfs_rpc::name::ReportCorrupt;
 use ringfs_rpc::node::{
     BlockReport, DamageReport, Deletion, Heartbeat, Orders, Register, ReportPart,
 };
 
-use super::blocks::{Damage, Health, Hint, older_than};
+use super::blocks::{Damage, Health, Hint, class_on, older_than};
 use super::nodes::{Census, Nodes};
 use super::{Now, State};
 
@@ -48,14 +49,18 @@ impl State {
         self.check_allowed(node, &call.address)?;
         self.wake(now);
         self.nodes.register(node, call, self.stored.blocks.head.next_sequence, now.steady_ms)?;
+        self.forget_memory(node);
         self.judge_nodes();
         Ok(())
     }
 
     /// Fails for a node that has not registered with this `State`, as after loading an image. It
     /// also fails to get a full report, as on a leader that lacks some of the node's deletions.
-    pub fn heartbeat(&mut self, node: NodeId, call: Heartbeat, now: Now) -> Result<Orders> {
+    pub fn heartbeat(&mut self, node: NodeId, mut call: Heartbeat, now: Now) -> Result<Orders> {
         let position = self.registered(node)?;
+        let heat = std::mem::take(&mut call.heat);
+        self.note_demand(&heat);
+        self.hear_heat(&heat[..heat.len().min(MAX_HEAT_BLOCKS)], now.steady_ms);
         let node = &mut self.nodes[position];
         let is_report_due = node.report_due_ms <= now.steady_ms;
         ensure!(!is_report_due, Unavailable, "the NameNode needs a full report; register again");
@@ -81,9 +86,9 @@ impl State {
                 node.census = Census::Reported { due_ms: now.steady_ms + CHANGES_LAG_MS };
             }
         }
-        for replica in &call.replicas {
-            self.keep_if_early(position, replica);
-            self.take_replica(position, replica, now);
+        for (replica, class) in call.placed() {
+            self.keep_if_early(position, replica, class);
+            self.take_replica(position, replica, class, now);
         }
         for &block in &call.removed {
             self.keep_removal_if_early(position, block);
@@ -113,17 +118,24 @@ impl State {
         }
     }
 
-    pub(super) fn take_replica(&mut self, node: u16, replica: &Replica, now: Now) {
+    pub(super) fn take_replica(
+        &mut self,
+        node: u16,
+        replica: &Replica,
+        class: Option<Class>,
+        now: Now,
+    ) {
         let (blocks, id) = (&mut self.stored.blocks, replica.block);
-        let fresh = Hint::fresh(&self.nodes, node);
         let verdict = blocks.edit(&self.nodes, id, |block, hints| {
-            let is_open = block.health == Health::Open;
+            let is_open = block.health() == Health::Open;
             if !is_open && replica.stamp < block.stamp {
                 return Verdict::Stale;
             }
             // A report can be ahead of this member's log, or behind a writer's word. Either way
             // it confirms a hint, but makes none.
             let is_final = replica.stamp == block.stamp && replica.state == ReplicaState::Finalized;
+            let class = class.unwrap_or_else(|| class_on(node, block, hints, &self.nodes));
+            let fresh = Hint::fresh(&self.nodes, node, class);
             match hints.iter_mut().find(|hint| hint.node() == node) {
                 Some(hint) => *hint = fresh,
                 None if is_open || is_final => hints.push(fresh),
@@ -163,7 +175,7 @@ impl State {
     fn judge_stale(&mut self, id: BlockId, node: u16, now: Now) {
         match self.stored.blocks.table.get(&id) {
             None => self.nodes.order(node, Deletion { block: id, max_stamp: Stamp::MAX }),
-            Some(block) if block.health != Health::Open && self.has_survivor(id, node, now) => {
+            Some(block) if block.health() != Health::Open && self.has_survivor(id, node, now) => {
                 self.nodes.order(node, older_than(id, block.stamp));
             }
             Some(_) if self.sweep.spared.len() + self.sweep.unjudged.len() < MAX_SPARED => {
@@ -204,6 +216,7 @@ impl State {
             && block.stamp == call.stamp
         {
             blocks.mark_corrupt(&self.nodes, call.block, node, Damage::Alleged);
+            self.distrust_memory(call.block, node);
         }
     }
 
@@ -244,7 +257,12 @@ impl State {
     pub fn work(&mut self) -> bool {
         let actions = |state: &Self| state.leader.as_ref().map_or(0, |it| it.actions.len());
         let before = actions(self);
-        self.judge_early() | self.sweep_slice() | self.plan_repairs() || actions(self) > before
+        self.judge_early()
+            | self.sweep_slice()
+            | self.label_slice()
+            | self.plan_caching()
+            | self.plan_repairs()
+            || actions(self) > before
     }
 
     fn sweep_slice(&mut self) -> bool {
@@ -254,7 +272,7 @@ impl State {
         let wrong: Vec<BlockId> = (rest.by_ref().take(SWEEP_SLICE))
             .filter(|&(&id, block)| {
                 let hints = blocks.hints(id, block);
-                block.health != Health::Open
+                block.health() != Health::Open
                     && (hints.iter().any(|&hint| is_disproved(hint, nodes))
                         || blocks.is_misjudged(id, block, &hints, nodes))
             })

@@ -126,7 +126,7 @@ impl State {
                     self.nodes.order(node, Deletion { block: id, max_stamp: Stamp::MAX });
                 }
                 None if call.part != ReportPart::Changes => self.nodes[node].keep(replica.len),
-                Some(block) if block.health == Health::Open => {
+                Some(block) if block.health() == Health::Open => {
                     heritage.replicas.insert((id, node), *replica);
                 }
                 Some(block) if differs(replica, block) => {
@@ -186,7 +186,7 @@ impl State {
             kept.bytes = kept.bytes.saturating_add(node.kept.bytes);
         }
         for ((id, _), replica) in &self.heritage.replicas {
-            if let Some(block) = blocks.table.get(id).filter(|it| it.health != Health::Open)
+            if let Some(block) = blocks.table.get(id).filter(|it| it.health() != Health::Open)
                 && (replica.stamp, replica.len) > (block.stamp, block.len.into())
             {
                 kept.changed_replicas += 1;
@@ -222,7 +222,7 @@ impl State {
         slice.truncate(TRIM_SLICE);
         for ((id, node), replica) in slice {
             match blocks.table.get(&id) {
-                Some(block) if block.health == Health::Open => {}
+                Some(block) if block.health() == Health::Open => {}
                 Some(block) if differs(&replica, block) && self.nodes[node].is_present() => {
                     let Replica { stamp, len, .. } = trimmed(&replica, block);
                     let call = Seal { block: id, fence: replica.stamp, stamp, len };

@@ -103,7 +103,7 @@ impl State {
         let needing = open.filter(|open| open.chain.contains(&node.known.id)).filter(|open| {
             let chain = open.chain.iter().filter_map(|&other| self.nodes.position(other));
             let serving = chain.filter(|&other| self.nodes[other].standing == Standing::Serving);
-            let least = self.stored.blocks.get(open.id).replication.min(2);
+            let least = self.stored.blocks.get(open.id).replication().min(2);
             duty == Duty::Drain || serving.count() < least.into()
         });
         needing.count() as u64

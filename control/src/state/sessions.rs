@@ -25,6 +25,7 @@ pub enum Answer {
     Closing(Handle),
     Declined,
     Started(Box<(Status, Option<Placed>)>),
+    Number(u64),
 }
 
 #[derive(Clone, Archive, Serialize, Deserialize)]

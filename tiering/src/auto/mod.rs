@@ -1,6 +1,8 @@
 //! Which blocks rise to a node's fast tier, and which sink from it.
 
 mod ranking;
+#[cfg(test)]
+mod tests;
 
 use ringfs_core::BlockId;
 

@@ -15,7 +15,7 @@ use ringfs_core::limits::MIB;
 use ringfs_core::{Error, Result, ensure, error};
 
 const MAGIC: &[u8; 8] = b"ringfsIM";
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 const HEADER_BYTES: usize = 16;
 const WRITE_BYTES: usize = MIB;
 const MAX_THREADS: usize = 8;

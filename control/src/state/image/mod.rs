@@ -7,10 +7,12 @@ use std::io::{self, Read, Write};
 
 use frames::{Writer, damaged};
 use ringfs_core::config::NameNodeConfig;
-use ringfs_core::{BlockId, ClusterId, Result, SessionId};
+use ringfs_core::{BlockId, ClusterId, InodeId, Result, SessionId};
+use ringfs_rpc::cache::Directive;
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::blocks::{Block, Blocks, BlocksHead, Damage, Hint};
+use super::cache::CatalogHead;
 use super::cow::{Leaf, Names, Page, Pairs, SlabHead, Slot, Tree};
 use super::hadoop::RetryId;
 use super::hadoop::retries::RetriesHead;
@@ -19,6 +21,7 @@ use super::namespace::{Directory, Inode, Namespace};
 use super::nodes::Known;
 use super::profiles::Shared;
 use super::sessions::{Answer, Session};
+use super::tiers::Labels;
 use super::{State, Stored};
 
 /// A record has about this many entries.
@@ -33,12 +36,15 @@ struct Head {
     is_in_safe_mode: bool,
     allow_list: Vec<String>,
     retries: RetriesHead,
+    catalog: CatalogHead,
     inodes: SlabHead,
     directories: SlabHead,
     profiles: SlabHead,
     blocks: BlocksHead,
     leases_granted: u64,
     garbage: Vec<u32>,
+    /// The trees whose blocks may not have their policies yet.
+    unlabelled: Vec<InodeId>,
     /// In the order of their positions.
     nodes: Vec<Known>,
 }
@@ -129,6 +135,7 @@ records! {
         Answers answers((SessionId, u64), Result<Answer>) => sessions.answers;
         Retries retries(RetryId, Vec<u8>) => retries.answers;
         Ages ages(u64, (RetryId, u64)) => retries.ages;
+        Directives directives(u64, Directive) => catalog.directives;
     }
 }
 
@@ -154,13 +161,14 @@ fn write_batches<T>(
 /// A consistent copy of a [`State`], which shares its memory until that changes. It is `Send`.
 pub struct Snapshot {
     stored: Stored,
+    unlabelled: Vec<InodeId>,
     nodes: Vec<Known>,
 }
 
 impl Snapshot {
     /// Writes the image, in large pieces.
     pub fn write(self, out: impl Write) -> io::Result<()> {
-        let Self { stored, nodes } = self;
+        let Self { stored, unlabelled, nodes } = self;
         let (mut out, namespace) = (Writer::new(out), &stored.namespace);
         out.record(&Record::Head(Head {
             cluster: stored.cluster,
@@ -169,12 +177,14 @@ impl Snapshot {
             is_in_safe_mode: stored.is_in_safe_mode,
             allow_list: stored.allow_list.clone(),
             retries: stored.retries.head,
+            catalog: stored.catalog.head.clone(),
             inodes: namespace.inodes.head,
             directories: namespace.directories.head,
             profiles: namespace.profiles.shared.head,
             blocks: stored.blocks.head,
             leases_granted: stored.leases.granted,
             garbage: stored.garbage.clone(),
+            unlabelled,
             nodes,
         }))?;
         let leaves = namespace.directories.iter().flat_map(|(position, directory)| {
@@ -190,7 +200,7 @@ impl State {
     /// Takes about a millisecond for ten million files.
     pub fn snapshot(&self) -> Snapshot {
         let nodes = self.nodes.all.iter().map(|node| node.known.clone()).collect();
-        Snapshot { stored: self.stored.clone(), nodes }
+        Snapshot { stored: self.stored.clone(), unlabelled: self.labels.trees(), nodes }
     }
 
     /// Reads an image, on several threads, and not a byte past its end. Damage gives `Corrupt`.
@@ -202,7 +212,7 @@ impl State {
         (stored.is_founded, stored.garbage) = (head.is_founded, head.garbage);
         (stored.is_in_safe_mode, stored.retries.head) = (head.is_in_safe_mode, head.retries);
         (stored.blocks.head, stored.leases.granted) = (head.blocks, head.leases_granted);
-        stored.allow_list = head.allow_list;
+        (stored.allow_list, stored.catalog.head) = (head.allow_list, head.catalog);
         let mut entries = fill_tables(&mut stored, parts)?.into_iter().flatten().peekable();
 
         let namespace = &mut stored.namespace;
@@ -217,6 +227,7 @@ impl State {
         }
 
         let mut state = Self::around(stored, config, seed);
+        state.labels = Labels::resume(head.unlabelled);
         for known in head.nodes {
             state.nodes.add(known);
         }

@@ -79,7 +79,7 @@ impl State {
             let node = NodeAddress { id: known.id, address: known.address.clone() };
             ReplicaCheck { node, rack: known.rack.clone(), standing }
         };
-        let is_open = block.health == Health::Open;
+        let is_open = block.health() == Health::Open;
         BlockCheck {
             id,
             stamp: block.stamp,

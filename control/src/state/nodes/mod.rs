@@ -1,5 +1,6 @@
 //! The DataNodes, as this member knows them. Only their duties are in the log.
 
+mod room;
 mod standing;
 
 use std::collections::VecDeque;
@@ -18,6 +19,7 @@ use ringfs_rpc::node::{Deletion, DeviceUsage, Heartbeat, Register};
 use ringfs_rpc::roster::Duty;
 use rkyv::{Archive, Deserialize, Serialize};
 
+use self::room::{Room, Supply};
 pub use self::standing::Standing;
 
 /// A location hint has 14 bits for a node, and one value for none.
@@ -51,6 +53,10 @@ pub struct Usage {
 }
 
 impl Usage {
+    fn of(device: &DeviceUsage) -> Self {
+        Self { used: device.used_bytes as f64, capacity: device.capacity_bytes as f64 }
+    }
+
     pub fn fill(self) -> f64 {
         self.used / self.capacity.max(1.0)
     }
@@ -91,6 +97,7 @@ pub struct Node {
     heard_ms: Option<u64>,
     /// The blocks placed on it since its last heartbeat.
     pub placed: u32,
+    pub room: Room,
     pub census: Census,
     deletions: VecDeque<Deletion>,
     /// An order was dropped, so the leader needs a full report.
@@ -123,6 +130,7 @@ impl Node {
 
     pub fn hear(&mut self, status: Heartbeat, now_ms: u64) {
         (self.status, self.heard_ms, self.placed) = (status, Some(now_ms), 0);
+        self.room.hear();
     }
 
     /// A node that sends a long report is not silent.
@@ -151,11 +159,7 @@ impl Node {
     }
 
     pub fn usage(&self) -> Usage {
-        let usage = |device: &DeviceUsage| Usage {
-            used: device.used_bytes as f64,
-            capacity: device.capacity_bytes as f64,
-        };
-        self.devices().map(usage).sum()
+        self.devices().map(Usage::of).sum()
     }
 
     /// As of its last heartbeat.
@@ -188,6 +192,7 @@ impl Node {
             shards: self.shards,
             pid: self.pid,
             devices: self.status.devices.clone(),
+            memory: self.status.memory,
         }
     }
 }
@@ -211,6 +216,7 @@ pub struct Nodes {
     /// How many nodes serve, and whether they are in more than one rack.
     pub serving: usize,
     pub has_racks: bool,
+    pub supply: Supply,
 }
 
 impl Nodes {
@@ -225,6 +231,7 @@ impl Nodes {
             status: Heartbeat::default(),
             heard_ms: None,
             placed: 0,
+            room: Room::default(),
             census: Census::NotBegun,
             deletions: VecDeque::new(),
             missed_orders: false,
@@ -303,6 +310,7 @@ impl Nodes {
 
     pub fn set_leads(&mut self, leads: bool) {
         self.leads = leads;
+        self.forget_promises();
         for node in self.all.iter_mut().filter(|_| !leads) {
             node.missed_orders |= !std::mem::take(&mut node.deletions).is_empty();
         }

@@ -101,6 +101,7 @@ impl Nodes {
         let serving = (0..).zip(&self.all).filter(|it| it.1.standing == Standing::Serving);
         let serving = serving.map(|(position, _)| position);
         (self.serving, self.has_racks) = (serving.clone().count(), self.spans_racks(serving));
+        self.judge_room();
         has_changed
     }
 

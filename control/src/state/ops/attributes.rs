@@ -28,11 +28,12 @@ impl State {
                 call.path
             );
             for extent in namespace.extents(slot, 0) {
-                blocks.edit(&self.nodes, extent.block, |block, _| block.replication = replication);
+                blocks
+                    .edit(&self.nodes, extent.block, |block, _| block.set_replication(replication));
             }
         }
         let (owner, group) = (owner.as_deref(), group.as_deref());
-        let edit = Edit { owner, group, mode, replication, block_size: None };
+        let edit = Edit { owner, group, mode, replication, ..Edit::default() };
         namespace.change(slot, Change::Describe(edit));
         namespace.change(slot, Change::Date { modified_ms, accessed_ms });
         Ok(())

@@ -15,11 +15,13 @@ impl State {
     pub(in crate::state) fn concat(&mut self, context: &Context, call: &Concat) -> Result<()> {
         let (target, sources) = self.check_concat(context, call)?;
         let replication = self.stored.namespace.profile(target).replication;
+        let policy = self.stored.namespace.policy(target);
         for (source, path) in sources.into_iter().zip(&call.sources) {
             let Stored { namespace, blocks, .. } = &mut self.stored;
             for extent in namespace.extents(source, 0).collect::<Vec<_>>() {
                 let len = blocks.edit(&self.nodes, extent.block, |block, _| {
-                    block.replication = replication;
+                    block.set_replication(replication);
+                    block.set_policy(policy);
                     block.len.into()
                 });
                 let len = len.expect("the block exists");

@@ -1,5 +1,6 @@
 //! New directories and files. Each belongs to its maker, and to the group of its parent.
 
+use ringfs_core::tiers::Policy;
 use ringfs_core::{Result, ensure, path};
 use ringfs_rpc::name::{Create, Handle, Mkdir, Start};
 
@@ -49,7 +50,7 @@ impl State {
         let mut block = None;
         if call.start != Start::Closed {
             handle.lease = self.stored.leases.grant(slot, context.ticket.session, None);
-            block = (!plan.nodes.is_empty()).then(|| self.open_new_block(slot, plan.nodes));
+            block = (!plan.nodes.is_empty()).then(|| self.open_new_block(slot, plan));
         }
         let block_size = call.block_size.expect("prepare fills in the defaults");
         Ok(Answer::Opened { handle, len: 0, block_size, block })
@@ -102,7 +103,9 @@ impl State {
             (parent, self.discard(walk.slot, path, context.time_ms))
         };
         let (owner, mode) = (Some(context.who.caller.user()), Some(mode));
-        let edit = Edit { owner, group: None, mode, replication, block_size };
+        let policy =
+            Some(self.stored.namespace.policy(parent).filter(|&it| it == Policy::LazyPersist));
+        let edit = Edit { owner, group: None, mode, replication, block_size, policy };
         Ok(self.stored.namespace.make(parent, name, &edit, context.time_ms))
     }
 

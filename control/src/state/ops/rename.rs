@@ -72,8 +72,10 @@ impl State {
             let parent = namespace.parent(new.slot);
             (parent, self.discard(new.slot, to, time_ms))
         };
+        let old_parent = self.stored.namespace.parent(source);
         self.stored.namespace.change(source, Change::Unlink { name: last_name(from), time_ms });
         self.stored.namespace.change(source, Change::Link { parent, name, time_ms });
+        self.relabel_renamed(source, old_parent);
         Ok(())
     }
 }

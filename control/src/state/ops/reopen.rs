@@ -60,7 +60,7 @@ impl State {
             let (id, offset, chain) = (last.block, last.offset, plan.nodes);
             let stamp = self.stored.blocks.get(id).stamp;
             if !chain.is_empty() && stamp < MAX_WRITER_STAMP {
-                self.stored.blocks.edit(&self.nodes, id, |block, _| block.health = Health::Open);
+                self.stored.blocks.edit(&self.nodes, id, |block, _| block.set_health(Health::Open));
                 open = Some(OpenBlock::new(id, stamp, len - offset, chain.clone()));
                 block = Some(Placed { id, stamp, offset, len: len - offset, chain });
             }
@@ -102,7 +102,8 @@ impl State {
         }
         self.stored.namespace.change(slot, Change::Resize { len: kept });
         self.stored.blocks.edit(&self.nodes, id, |block, _| {
-            (block.len, block.health) = (narrow(kept), Health::Open);
+            block.len = narrow(kept);
+            block.set_health(Health::Open);
         });
         let stamp = self.stored.blocks.get(id).stamp;
         let open = OpenBlock { is_cut: true, ..OpenBlock::new(id, stamp, kept, plan.nodes) };

@@ -38,7 +38,7 @@ impl State {
         let slot = self.held(context, call.handle)?;
         check_placed(&plan, &call.exclude)?;
         self.finish_block(slot, call.previous.as_ref())?;
-        Ok(Answer::Block(self.open_new_block(slot, plan.nodes)))
+        Ok(Answer::Block(self.open_new_block(slot, plan)))
     }
 
     pub(in crate::state) fn abandon_block(&mut self, slot: u32, id: BlockId) -> Result<()> {
@@ -173,11 +173,13 @@ impl State {
         })
     }
 
-    pub(in crate::state) fn open_new_block(&mut self, slot: u32, chain: Vec<NodeId>) -> Placed {
+    pub(in crate::state) fn open_new_block(&mut self, slot: u32, plan: Plan) -> Placed {
+        let Plan { nodes: chain, classes, .. } = plan;
         let namespace = &mut self.stored.namespace;
         let (offset, stamp) = (namespace.len(slot), Stamp::FIRST);
-        let replication = namespace.profile(slot).replication;
-        let id = self.stored.blocks.create(&mut self.nodes, replication, &chain);
+        let wishes = (namespace.profile(slot).replication, namespace.policy(slot));
+        let id =
+            self.stored.blocks.create(&mut self.nodes, wishes, chain.iter().copied().zip(classes));
         namespace.change(slot, Change::Push { block: id, len: 0 });
         *self.stored.leases.block_mut(slot) = Some(OpenBlock::new(id, stamp, 0, chain.clone()));
         Placed { id, stamp, offset, len: 0, chain }

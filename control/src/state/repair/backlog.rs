@@ -46,7 +46,7 @@ struct Retry {
 pub struct Backlog {
     order: BTreeSet<(Lane, Urgency, BlockId)>,
     places: HashMap<BlockId, (Lane, Urgency)>,
-    counts: [usize; 4],
+    counts: [usize; Urgency::OffTier as usize + 1],
     loads: HashMap<u16, Load>,
     /// The nodes whose lanes may be able to move.
     woken: BTreeSet<u16>,
@@ -64,6 +64,11 @@ impl Backlog {
 
     pub fn wants_more(&self, urgency: Urgency) -> bool {
         self.counts[urgency as usize] < MAX_QUEUED / 4
+    }
+
+    /// Whether blocks wait that lack replicas.
+    pub fn has_urgent(&self) -> bool {
+        self.counts[..=Urgency::Short as usize].iter().any(|&count| count > 0)
     }
 
     /// Whether a further block that fails would be forgotten.

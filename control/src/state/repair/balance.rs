@@ -1,4 +1,4 @@
-//! Evens out how full the nodes are, in rounds, for as long as an operator keeps asking.
+//! Evens out how full each tier of the nodes is, in rounds, for as long as an operator keeps asking.
 //!
 //! A round starts from what the nodes say they use, and keeps its own accounts of what it moves.
 
@@ -8,10 +8,12 @@ use ringfs_core::{BlockId, NodeId, Result, ensure};
 use ringfs_rpc::repair::BalanceDisks;
 use ringfs_rpc::roster::{Balance, BalanceProgress};
 
+use super::moves::Shift;
 use super::needs::Holders;
 use super::survey::first_id;
-use crate::state::nodes::{Nodes, Standing, Usage};
-use crate::state::{Action, Caller, Now, State, placement};
+use crate::state::nodes::{Node, Nodes, Standing, Usage};
+use crate::state::tiers::rules::Tier;
+use crate::state::{Action, Caller, Now, State};
 
 /// How long one call keeps blocks moving.
 const TERM_MS: u64 = 10_000;
@@ -54,47 +56,48 @@ struct Disks {
 
 struct Accounts {
     /// Of the nodes that serve.
-    usage: BTreeMap<u16, Usage>,
-    mean: f64,
+    usage: BTreeMap<(u16, Tier), Usage>,
+    /// By tier.
+    means: [f64; 3],
     threshold: f64,
 }
 
 impl Accounts {
     fn new(nodes: &Nodes, threshold_percent: u8) -> Self {
         let serving = (0..).zip(&nodes.all).filter(|it| it.1.standing == Standing::Serving);
-        let usage = serving.map(|(position, node)| (position, node.usage()));
+        let usage =
+            serving.flat_map(|(at, node)| Tier::ALL.map(|tier| ((at, tier), node.usage_of(tier))));
         let usage: BTreeMap<_, _> = usage.filter(|it| it.1.capacity > 0.0).collect();
-        let mean = usage.values().copied().sum::<Usage>().fill();
-        Self { usage, mean, threshold: f64::from(threshold_percent) / 100.0 }
+        let means = std::array::from_fn(|tier| {
+            usage.iter().filter(|it| it.0.1 as usize == tier).map(|it| *it.1).sum::<Usage>().fill()
+        });
+        Self { usage, means, threshold: f64::from(threshold_percent) / 100.0 }
     }
 
     /// The bytes that nodes have above the bounds, and those that they lack below.
     fn excess(&self) -> [u64; 2] {
         [1.0, -1.0].map(|sign| {
-            let beyond =
-                |it: &Usage| (sign * (it.fill() - self.mean) - self.threshold) * it.capacity;
-            self.usage.values().map(|usage| beyond(usage).max(0.0)).sum::<f64>() as u64
+            let beyond = |(&(_, tier), it): (&(u16, Tier), &Usage)| {
+                (sign * (it.fill() - self.means[tier as usize]) - self.threshold) * it.capacity
+            };
+            self.usage.iter().map(|usage| beyond(usage).max(0.0)).sum::<f64>() as u64
         })
     }
 
     /// Whether a move brings a node nearer to the bounds. The source stays the fuller of the two,
     /// so no move is ever undone.
-    fn helps(&self, from: Usage, to: Usage, bytes: f64) -> bool {
-        let (above, below) = (from.fill() - self.mean, self.mean - to.fill());
+    fn helps(&self, tier: Tier, from: Usage, to: Usage, bytes: f64) -> bool {
+        let mean = self.means[tier as usize];
+        let (above, below) = (from.fill() - mean, mean - to.fill());
         above > 0.0
             && below > 0.0
             && above.max(below) > self.threshold
             && from.plus(-bytes).fill() >= to.plus(bytes).fill()
     }
 
-    fn book(&mut self, node: u16, bytes: f64) {
-        self.usage.entry(node).and_modify(|usage| *usage = usage.plus(bytes));
+    fn book(&mut self, node: u16, tier: Tier, bytes: f64) {
+        self.usage.entry((node, tier)).and_modify(|usage| *usage = usage.plus(bytes));
     }
-}
-
-/// What a replica takes on a device, with its checksums and its record.
-fn weight(holders: &Holders) -> f64 {
-    (holders.block.len + holders.block.len / 128 + 128) as f64
 }
 
 impl State {
@@ -205,34 +208,36 @@ impl State {
         if !is_plain || self.repairs.is_occupied_with(id) {
             return true;
         }
-        let Some((from, to)) = self.best_move(&holders) else { return true };
-        if self.start_fetch(&holders, to, Some(from)).is_err() {
+        let Some(shift) = self.best_move(&holders) else { return true };
+        if self.start_shift(&holders, shift).is_err() {
             return false;
         }
         let accounts = &mut self.repairs.balancing.as_mut().expect("it is balancing").accounts;
-        accounts.book(from, -weight(&holders));
-        accounts.book(to, weight(&holders));
+        let (tier, bytes) = (Tier::of(shift.class), holders.weight() as f64);
+        accounts.book(shift.from, tier, -bytes);
+        accounts.book(shift.to, tier, bytes);
         true
     }
 
-    fn best_move(&self, holders: &Holders) -> Option<(u16, u16)> {
+    /// A replica keeps its tier.
+    fn best_move(&self, holders: &Holders) -> Option<Shift> {
         let (accounts, nodes) = (&self.repairs.balancing.as_ref()?.accounts, &self.nodes);
-        let sources =
-            holders.good.iter().filter_map(|&from| Some((from, *accounts.usage.get(&from)?)));
-        let moves = sources.filter(|it| it.1.fill() > accounts.mean).flat_map(|(from, source)| {
-            let others = holders.good.iter().copied().filter(move |&other| other != from);
-            let neighbours = move |node| nodes.in_rack_of(node, others.clone());
-            accounts.usage.iter().filter_map(move |(&to, &target)| {
-                let is_allowed = accounts.helps(source, target, weight(holders))
-                    && !holders.good.contains(&to)
-                    && nodes[to].standing == Standing::Serving
-                    && placement::fits(&nodes[to], holders.block.len)
-                    && neighbours(to) <= neighbours(from);
-                let has_room = || self.repairs.backlog.has_room(to, self.now.steady_ms);
-                is_allowed.then(|| (has_room(), source.fill() - target.fill(), from, to))
+        let sources = holders.good.iter().filter_map(|&from| {
+            let tier = holders.tier(from);
+            let source = *accounts.usage.get(&(from, tier))?;
+            (source.fill() > accounts.means[tier as usize]).then_some((from, tier, source))
+        });
+        let moves = sources.flat_map(|(from, tier, source)| {
+            let serves = |node: &Node| node.standing == Standing::Serving;
+            self.stand_ins(holders, from, serves).filter_map(move |to| {
+                let target = *accounts.usage.get(&(to, tier))?;
+                let helps = accounts.helps(tier, source, target, holders.weight() as f64);
+                let class = helps.then(|| nodes[to].class_in(tier, holders.block.len))??;
+                let has_room = self.repairs.backlog.has_room(to, self.now.steady_ms);
+                Some((has_room, source.fill() - target.fill(), Shift { from, to, class }))
             })
         });
         let best = moves.max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-        best.map(|(_, _, from, to)| (from, to))
+        best.map(|(_, _, shift)| shift)
     }
 }

@@ -4,12 +4,15 @@
 //! the step before. A vouch voids all earlier discards on its node, so those replicas stay whatever
 //! was lost, is late, or was ordered by another leader.
 
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, ErrorKind, NodeId, Result};
 use ringfs_rpc::data::NodeAddress;
-use ringfs_rpc::repair::{Authority, ClosedBlock, Discard, Fetch, Finding, Vouch};
+use ringfs_rpc::repair::{Authority, ClosedBlock, Discard, Fetch, Finding, Move, Vouch};
 
+use super::moves::Shift;
 use super::needs::{Holders, Need, Positions, Urgency};
 use crate::state::blocks::Damage;
+use crate::state::tiers::rules::{self, Tier};
 use crate::state::{Action, State, placement};
 
 const REVIEW_MS: u64 = 500;
@@ -29,19 +32,28 @@ pub struct Job {
     /// The last node that failed in this step.
     culprit: Option<u16>,
     due_ms: u64,
-    /// It moves the replica of this node, for balance.
+    /// It moves the replica of this node to another.
     pub shed: Option<u16>,
+    /// The node and the tier to which it brings a replica.
+    promise: Option<(u16, Tier)>,
+}
+
+impl Job {
+    pub fn is_move(&self) -> bool {
+        self.shed.is_some() || matches!(self.step, Step::Move)
+    }
 }
 
 enum Step {
     Fetch,
+    Move,
     Check,
     Vouch { survivors: Positions },
     Discard,
 }
 
 /// A job starts, or else names a node that has no room for it.
-type Start = Result<(), u16>;
+pub type Start = Result<(), u16>;
 
 impl State {
     pub(super) fn start_check(&mut self, holders: &Holders) -> Start {
@@ -55,22 +67,55 @@ impl State {
     pub(super) fn start_copy(&mut self, holders: &Holders, need: Need) -> Start {
         let (backlog, now_ms) = (&self.repairs.backlog, self.now.steady_ms);
         let culprit = backlog.culprit(holders.block.id);
-        let ranked = holders.targets(&self.nodes, need).map(|node| {
+        let choices = rules::choices(holders.policy, &holders.tiers(holders.counted()));
+        let ranked = holders.targets(&self.nodes, need).filter_map(|node| {
+            let (cost, class) = self.nodes[node].choose(&choices, holders.block.len)?;
             let neighbours = self.nodes.in_rack_of(node, holders.counted());
             let is_in_place = holders.damaged.contains(&node);
             let is_busy = !backlog.has_room(node, now_ms);
             // Blocks that must wait are dealt evenly over the lanes.
             let merit = match is_busy {
                 true => self.rng.f64(),
-                false => placement::merit(&self.nodes[node], backlog.jobs(node), &mut self.rng),
+                false => placement::merit(
+                    &self.nodes[node],
+                    Tier::of(class),
+                    backlog.jobs(node),
+                    &mut self.rng,
+                ),
             };
-            ((Some(node) == culprit, neighbours, is_in_place, is_busy), merit, node)
+            let rank = (Some(node) == culprit, neighbours, cost.across, is_in_place, is_busy);
+            Some((rank, merit, (node, class)))
         });
         let best = ranked.min_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
         self.start_fetch(holders, best.expect("the need is feasible").2, None)
     }
 
-    pub(super) fn start_fetch(&mut self, from: &Holders, target: u16, shed: Option<u16>) -> Start {
+    pub(super) fn start_shift(&mut self, holders: &Holders, shift: Shift) -> Start {
+        let Shift { from, to, class } = shift;
+        if from != to {
+            return self.start_fetch(holders, (to, class), Some(from));
+        }
+        self.check_room(&[to])?;
+        let order =
+            |node, authority, block| Action::Move { node, call: Move { authority, block, class } };
+        self.order(holders.block, Step::Move, &[to], None, order);
+        self.promise(holders.block, to, class);
+        Ok(())
+    }
+
+    /// Books the space that the block's job will take.
+    fn promise(&mut self, block: ClosedBlock, node: u16, class: Class) {
+        let job = self.repairs.running.get_mut(&block.id).expect("the block has a job");
+        job.promise = Some((node, Tier::of(class)));
+        self.nodes[node].room.promise(Tier::of(class), block.len);
+    }
+
+    fn start_fetch(
+        &mut self,
+        from: &Holders,
+        (target, class): (u16, Class),
+        shed: Option<u16>,
+    ) -> Start {
         self.check_room(&[target])?;
         let (backlog, now_ms) = (&self.repairs.backlog, self.now.steady_ms);
         let mut sources = from.readable.clone();
@@ -85,9 +130,10 @@ impl State {
         let sources: Vec<_> = sources.iter().filter_map(|&it| self.nodes[it].address()).collect();
         let fetch = |node, authority, block| Action::Fetch {
             node,
-            call: Fetch { authority, block, sources: sources.clone(), class: None },
+            call: Fetch { authority, block, sources: sources.clone(), class: Some(class) },
         };
         self.order(from.block, Step::Fetch, &[target], first, fetch).shed = shed;
+        self.promise(from.block, target, class);
         Ok(())
     }
 
@@ -151,13 +197,26 @@ impl State {
             culprit: None,
             due_ms: self.now.steady_ms + patience_ms(block.len),
             shed: None,
+            promise: None,
         };
         repairs.running.entry(block.id).insert_entry(job).into_mut()
     }
 
     pub fn fetched(&mut self, node: NodeId, call: &Fetch, outcome: Result<()>) {
         self.hear_outcome(node, call.authority, call.block, outcome, |state, node, ()| {
-            state.stored.blocks.confirm(&state.nodes, call.block.id, node);
+            state.stored.blocks.confirm(&state.nodes, call.block.id, node, call.class);
+            true
+        });
+    }
+
+    pub fn moved(&mut self, node: NodeId, call: &Move, outcome: Result<()>) {
+        self.hear_outcome(node, call.authority, call.block, outcome, |state, node, ()| {
+            state.stored.blocks.edit(&state.nodes, call.block.id, |_, hints| {
+                hints
+                    .iter_mut()
+                    .filter(|it| it.node() == node)
+                    .for_each(|it| it.class = call.class);
+            });
             true
         });
     }
@@ -236,7 +295,7 @@ impl State {
             Step::Fetch if job.shed.is_some() && holders.good.len() > holders.wanted => {
                 self.start_trim(&holders, job.shed).expect("a move needs no room");
             }
-            Step::Fetch | Step::Check | Step::Discard => self.reconsider(id),
+            Step::Fetch | Step::Move | Step::Check | Step::Discard => self.reconsider(id),
         }
     }
 
@@ -257,6 +316,9 @@ impl State {
     pub(super) fn end_job(&mut self, id: BlockId) -> Option<Job> {
         let job = self.repairs.running.remove(&id)?;
         job.charged.iter().for_each(|&node| self.repairs.backlog.release(node, job.block.len));
+        if let Some((node, tier)) = job.promise {
+            self.nodes[node].room.land(tier, job.block.len);
+        }
         Some(job)
     }
 

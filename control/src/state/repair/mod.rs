@@ -1,22 +1,26 @@
-//! The leader's care of closed blocks: it copies, checks and discards their replicas.
+//! The leader's care of closed blocks: it copies, checks, moves and discards their replicas.
 //!
 //! A block comes to notice when it is edited, or through a [`survey`] of all blocks. What it
 //! [`needs`] is worked out afresh each time, so nothing here has to outlive the leader. It waits in
 //! the [`backlog`] until its nodes have room, and then gets one of the [`jobs`].
 
+mod auto;
 mod backlog;
 mod balance;
 mod jobs;
+mod moves;
 mod needs;
 mod survey;
 
 use foldhash::HashMap;
 use ringfs_core::BlockId;
 
+use self::auto::Auto;
 use self::backlog::{Backlog, Lane};
 use self::balance::Balancing;
 use self::jobs::Job;
 pub use self::jobs::patience_ms;
+pub use self::moves::Prospect;
 use self::needs::{Holders, Need, Urgency};
 use self::survey::Survey;
 use super::State;
@@ -33,6 +37,7 @@ pub struct Repairs {
     running: HashMap<BlockId, Job>,
     survey: Survey,
     balancing: Option<Balancing>,
+    auto: Auto,
     /// Of the latest order.
     serial: u64,
     /// When to look for jobs that are stuck.
@@ -56,6 +61,7 @@ impl State {
             self.review_jobs();
             self.repairs.backlog.tick(self.now.steady_ms);
             self.tick_balance();
+            self.tick_auto();
         }
     }
 
@@ -67,10 +73,10 @@ impl State {
         let is_surveying = self.survey();
         let has_noticed = self.notice_troubled();
         // The rest of the survey may find blocks that are worse off.
-        let least = if is_surveying { Urgency::Endangered } else { Urgency::Surplus };
+        let least = if is_surveying { Urgency::Endangered } else { Urgency::OffTier };
         for _ in 0..PLAN_SLICE {
             let Some(id) = self.repairs.backlog.pop(least, self.now.steady_ms) else {
-                return is_surveying || has_noticed || self.move_blocks();
+                return is_surveying || has_noticed || self.move_blocks() | self.plan_auto();
             };
             self.plan_repair(id);
         }
@@ -128,6 +134,7 @@ impl State {
         let started = match need {
             Need::Check => self.start_check(&holders),
             Need::Copy | Need::Spread => self.start_copy(&holders, need),
+            Need::Move => self.start_move(&holders),
             Need::Trim => self.start_trim(&holders, None),
         };
         if let Err(busy) = started {
@@ -136,7 +143,7 @@ impl State {
     }
 
     fn sort_holders(&self, id: BlockId) -> Option<Holders> {
-        let block = self.stored.blocks.table.get(&id).filter(|it| it.health != Health::Open)?;
+        let block = self.stored.blocks.table.get(&id).filter(|it| it.health() != Health::Open)?;
         Some(Holders::new(id, block, &self.stored.blocks, &self.nodes))
     }
 }

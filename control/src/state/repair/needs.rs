@@ -1,14 +1,16 @@
 //! What a closed block needs, and which nodes should give it that.
 
 use ringfs_core::BlockId;
+use ringfs_core::tiers::Policy;
 use ringfs_rpc::repair::ClosedBlock;
 use ringfs_rpc::roster::Duty;
 use smallvec::SmallVec;
 
 use crate::state::State;
-use crate::state::blocks::{Block, Blocks, Damage, Health};
+use crate::state::blocks::{Block, Blocks, Damage, Health, Hints};
 use crate::state::nodes::{Node, Nodes, Standing};
 use crate::state::placement;
+use crate::state::tiers::rules::{Cost, Tier, Tiers};
 
 pub type Positions = SmallVec<[u16; 4]>;
 
@@ -21,6 +23,8 @@ pub enum Urgency {
     /// It has enough replicas, in the wrong places.
     Misplaced,
     Surplus,
+    /// Its policy wants another tier.
+    OffTier,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,12 +35,16 @@ pub enum Need {
     /// A copy in a second rack.
     Spread,
     Trim,
+    /// A replica on another tier.
+    Move,
 }
 
 /// The nodes that hold a block, by what their replicas are worth. Lost nodes are in `all` only.
 pub struct Holders {
     pub block: ClosedBlock,
     pub wanted: usize,
+    pub policy: Option<Policy>,
+    pub hints: Hints,
     pub all: Positions,
     /// Undamaged, on nodes that serve.
     pub good: Positions,
@@ -57,7 +65,9 @@ impl Holders {
         let [all, good, leaving, expected, readable, damaged, doubted] = Default::default();
         let mut this = Self {
             block: ClosedBlock { id, stamp: block.stamp, len: block.len.into() },
-            wanted: block.replication.into(),
+            wanted: block.replication().into(),
+            policy: block.policy(),
+            hints: blocks.hints(id, block),
             all,
             good,
             leaving,
@@ -66,7 +76,7 @@ impl Holders {
             damaged,
             doubted,
         };
-        for position in blocks.hints(id, block).iter().map(|hint| hint.node()) {
+        for position in this.hints.iter().map(|hint| hint.node()) {
             let node = &nodes[position];
             this.all.push(position);
             if let Some(&damage) = blocks.corrupt.get(&(id, position)) {
@@ -84,6 +94,25 @@ impl Holders {
             }
         }
         this
+    }
+
+    /// Of one of `all`.
+    pub fn tier(&self, node: u16) -> Tier {
+        self.hints.iter().find(|hint| hint.node() == node).expect("it has a replica").tier()
+    }
+
+    pub fn tiers(&self, nodes: impl Iterator<Item = u16>) -> Tiers {
+        nodes.map(|node| self.tier(node)).collect()
+    }
+
+    /// What a replica takes on a device, with its checksums and its record.
+    pub fn weight(&self) -> u64 {
+        self.block.len + self.block.len / 128 + 128
+    }
+
+    /// Whether it has nothing but good replicas, and no surplus. Only such a block changes tier.
+    pub fn is_plain(&self) -> bool {
+        self.good.len() == self.all.len() && self.good.len() <= self.wanted
     }
 
     /// The replicas that count towards its replication.
@@ -140,14 +169,17 @@ impl Holders {
         fit.map(|(position, _)| position)
     }
 
-    /// The good replicas to keep: in as many racks as can be, and then on the emptiest nodes.
+    /// The good replicas to keep: in as many racks as can be, on the right tiers, and then on the
+    /// emptiest nodes.
     /// `shed` is the last choice, and `avoided` the last among its equals.
     pub fn survivors(&self, nodes: &Nodes, shed: Option<u16>, avoided: Option<u16>) -> Positions {
         let mut kept = Positions::new();
         while kept.len() < self.wanted {
+            let tiers = self.tiers(kept.iter().copied());
             let rank = |node: u16| {
+                let cost = Cost::with(self.policy, &tiers, self.tier(node));
                 let neighbours = nodes.in_rack_of(node, kept.iter().copied());
-                (Some(node) == shed, neighbours, Some(node) == avoided)
+                (Some(node) == shed, neighbours, Some(node) == avoided, cost.across)
             };
             let fill = |node: u16| nodes[node].usage().fill();
             let rest = self.good.iter().copied().filter(|node| !kept.contains(node));
@@ -163,7 +195,7 @@ impl State {
     /// Whether all replicas of a closed block are in one rack, although the cluster has more.
     pub fn is_misplaced(&self, id: BlockId, block: &Block) -> bool {
         self.nodes.has_racks
-            && block.health != Health::Open
+            && block.health() != Health::Open
             && Holders::new(id, block, &self.stored.blocks, &self.nodes).is_in_one_rack(&self.nodes)
     }
 
@@ -179,6 +211,14 @@ impl State {
             }
             is_feasible
         });
+        // A move never takes the turn of a repair.
+        if needs.is_empty() && holders.is_plain() {
+            match self.can_move(holders) {
+                Some(true) => needs.push((Urgency::OffTier, Need::Move)),
+                Some(false) => self.repairs.survey.note_lack_of_space(),
+                None => {}
+            }
+        }
         let failures = self.repairs.backlog.failures(holders.block.id) as usize;
         needs.get(failures.checked_rem(needs.len())?).copied()
     }

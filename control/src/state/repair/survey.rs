@@ -6,6 +6,7 @@ use ringfs_core::BlockId;
 
 use super::needs::{Positions, Urgency};
 use crate::state::State;
+use crate::state::blocks::Blocks;
 
 /// A slice ends after this many blocks, or after this many that need a closer look.
 const SLICE: usize = 1024;
@@ -91,16 +92,18 @@ impl State {
             self.consider(&holders);
         }
         if is_over {
-            let pause_ms = self.stored.blocks.table.len() as u64 / BLOCKS_PER_PAUSE_MS;
+            let pause_ms = pause_ms(&self.stored.blocks);
             let survey = &mut self.repairs.survey;
             survey.needed = survey.pass.take().map(|pass| pass.needed);
-            survey.repeat_ms = self.now.steady_ms + pause_ms.max(MIN_PAUSE_MS);
+            survey.repeat_ms = self.now.steady_ms + pause_ms;
         }
         true
     }
 
     fn begin_pass(&mut self) {
         let (survey, backlog) = (&mut self.repairs.survey, &mut self.repairs.backlog);
+        let supply = &mut self.nodes.supply;
+        survey.lacks_space |= std::mem::take(&mut supply.has_grown) && supply.is_mixed;
         if survey.version.replace(self.nodes.version) != Some(self.nodes.version) {
             survey.needed = None;
             backlog.forgive_all();
@@ -135,6 +138,10 @@ impl State {
         };
         Some(needed.get(&node).copied().unwrap_or_else(|| is_unnoticed().into()))
     }
+}
+
+pub fn pause_ms(blocks: &Blocks) -> u64 {
+    (blocks.table.len() as u64 / BLOCKS_PER_PAUSE_MS).max(MIN_PAUSE_MS)
 }
 
 pub fn first_id() -> BlockId {

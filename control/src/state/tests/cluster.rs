@@ -82,6 +82,7 @@ pub fn hadoop_create(path: &str) -> hadoop::Create {
         create,
         overwrite,
         parents,
+        policy: None,
     }
 }
 
@@ -220,6 +221,7 @@ impl Cluster {
         let mut ours = self.leader.apply(command);
         if let (Some(theirs), Some(ours)) = (block_of(&mut theirs), block_of(&mut ours)) {
             theirs.nodes.clone_from(&ours.nodes);
+            theirs.classes.clone_from(&ours.classes);
         }
         assert_eq!(ours, theirs);
         ours
@@ -295,9 +297,9 @@ impl Cluster {
 
     /// Puts replicas on the nodes of `block`.
     pub fn store(&mut self, block: &LocatedBlock, len: u64, state: ReplicaState) -> Written {
-        let (nodes, stamp, block) = (ids(block), block.stamp, block.id);
-        for &node in &nodes {
-            self.node(node).replicas.insert(block, Replica { block, stamp, len, state });
+        let (nodes, classes, stamp, block) = (ids(block), &block.classes, block.stamp, block.id);
+        for (at, &node) in nodes.iter().enumerate() {
+            self.node(node).keep(Replica { block, stamp, len, state }, classes.get(at).copied());
         }
         Written { block, stamp, len, nodes }
     }

@@ -15,6 +15,7 @@ pub fn compare(state: &State, model: &Model, rng: &mut Rng) {
         let attributes = Attributes {
             id: entry.id.unwrap(),
             is_dir: entry.is_dir,
+            policy: None,
             is_open: entry.writer.is_some(),
             len: entry.len(),
             children: names.len() as u64,

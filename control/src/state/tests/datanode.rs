@@ -7,7 +7,7 @@ use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, LeaderId, NodeId, Replica, ReplicaState, Result, ensure, error};
 use ringfs_rpc::data::{Fence, Seal};
 use ringfs_rpc::node::{BlockReport, DamageReport, DeviceUsage, Heartbeat, Register, ReportPart};
-use ringfs_rpc::repair::{Authority, ClosedBlock, Discard, Fetch, Finding, Vouch};
+use ringfs_rpc::repair::{Authority, ClosedBlock, Discard, Fetch, Finding, Move, Vouch};
 
 use crate::state::{Now, State};
 
@@ -16,6 +16,9 @@ pub struct DataNode {
     pub rack: String,
     pub is_up: bool,
     pub free_bytes: u64,
+    /// Classes and their sizes. Without them it has one SSD, of which `free_bytes` stay free.
+    pub devices: Vec<(Class, u64)>,
+    pub classes: BTreeMap<BlockId, Class>,
     pub load: u32,
     pub has_failed_device: bool,
     pub replicas: BTreeMap<BlockId, Replica>,
@@ -38,11 +41,45 @@ impl DataNode {
             failed,
         };
         let failed = self.has_failed_device.then(|| device(true));
+        let sized = self.devices.iter().map(|&(class, capacity_bytes)| {
+            let used_bytes = self.used(class);
+            let free_bytes = capacity_bytes.saturating_sub(used_bytes);
+            DeviceUsage { class, capacity_bytes, used_bytes, free_bytes, ..device(false) }
+        });
+        let sole = self.devices.is_empty().then(|| device(false));
         Heartbeat {
-            devices: failed.into_iter().chain([device(false)]).collect(),
+            devices: failed.into_iter().chain(sole).chain(sized).collect(),
             load: self.load,
             ..Default::default()
         }
+    }
+
+    pub fn class_of(&self, block: BlockId) -> Class {
+        self.classes.get(&block).copied().unwrap_or(Class::Ssd)
+    }
+
+    pub fn used(&self, class: Class) -> u64 {
+        self.replicas.values().filter(|it| self.class_of(it.block) == class).map(|it| it.len).sum()
+    }
+
+    fn has_room(&self, class: Class, len: u64) -> bool {
+        self.devices.iter().any(|&(of, size)| of == class && self.used(class) + len <= size)
+    }
+
+    /// A new replica goes to the class of the `wish`, or else to any with room.
+    pub fn keep(&mut self, replica: Replica, wish: Option<Class>) {
+        let mut classes = wish.into_iter().chain(self.devices.iter().map(|device| device.0));
+        if !self.replicas.contains_key(&replica.block)
+            && let Some(class) = classes.find(|&class| self.has_room(class, replica.len))
+        {
+            self.classes.insert(replica.block, class);
+        }
+        self.replicas.insert(replica.block, replica);
+    }
+
+    fn listing(&self, part: ReportPart, replicas: Vec<Replica>) -> BlockReport {
+        let classes = replicas.iter().map(|replica| self.class_of(replica.block)).collect();
+        BlockReport { part, replicas, classes, removed: Vec::new() }
     }
 
     pub fn register(&self, id: NodeId, state: &mut State, now: Now) -> Result<()> {
@@ -58,13 +95,7 @@ impl DataNode {
             let part =
                 ReportPart::Full { first: at == 0, last: at == all.len() / MAX_REPORT_BATCH };
             let replicas = all.chunks(MAX_REPORT_BATCH).nth(at).unwrap_or_default().to_vec();
-            state
-                .block_report(
-                    id,
-                    &BlockReport { part, replicas, classes: vec![], removed: vec![] },
-                    now,
-                )
-                .unwrap();
+            state.block_report(id, &self.listing(part, replicas), now).unwrap();
         }
     }
 
@@ -72,7 +103,7 @@ impl DataNode {
     pub fn report(&self, id: NodeId, block: BlockId, state: &mut State, now: Now) -> Result<()> {
         let replicas = Vec::from_iter(self.replicas.get(&block).copied());
         let removed = Vec::from_iter(replicas.is_empty().then_some(block));
-        let report = BlockReport { part: ReportPart::Changes, replicas, classes: vec![], removed };
+        let report = BlockReport { removed, ..self.listing(ReportPart::Changes, replicas) };
         state.block_report(id, &report, now)?;
         let replicas = if self.rot.contains_key(&block) { report.replicas } else { Vec::new() };
         state.damage_report(id, &DamageReport { replicas }, now)
@@ -111,8 +142,21 @@ impl DataNode {
         self.pledge(call.authority, block)?;
         ensure!(!self.has_changed(call.block), Busy, "its replica is newer");
         ensure!(bad_cells & self.bad_cells(call.block).unwrap_or(u8::MAX) == 0, Corrupt, "a cell");
-        self.replicas.insert(block, Replica { block, stamp, len, state: ReplicaState::Finalized });
+        self.keep(Replica { block, stamp, len, state: ReplicaState::Finalized }, call.class);
         self.rot.remove(&block);
+        Ok(())
+    }
+
+    pub fn relocate(&mut self, &Move { authority, block, class }: &Move) -> Result<()> {
+        self.obey(authority)?;
+        let bad_cells = self.bad_cells(block).ok_or_else(|| error!(MissingReplica, "none"))?;
+        ensure!(bad_cells == 0, Corrupt, "a cell");
+        ensure!(
+            self.class_of(block.id) == class || self.has_room(class, block.len),
+            NoSpace,
+            "full"
+        );
+        self.classes.insert(block.id, class);
         Ok(())
     }
 

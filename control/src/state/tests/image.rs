@@ -1,8 +1,11 @@
 //! The bytes of the image and of the log. A change to either needs a new version.
 
 use ringfs_core::crc::crc32c;
+use ringfs_core::tiers::{Class, Policy};
 use ringfs_core::{BlockId, ErrorKind, InodeId, NodeId, SessionId, Stamp, codec};
+use ringfs_rpc::cache::{DirectiveOptions, Edit, EditCache};
 use ringfs_rpc::name::{self, *};
+use ringfs_rpc::policy::SetPolicy;
 use ringfs_rpc::roster::{Duty, SetAllowList, SetDuty};
 
 use super::cluster::{Cluster, config, create, delete, hadoop_create, image_of, reloaded};
@@ -17,6 +20,8 @@ fn sample() -> Cluster {
     let block = cluster.put("/d/twö", &[2, 3]).remove(0);
     let corrupt = ReportCorrupt { block: block.id, stamp: block.stamp, node: block.nodes[0].id };
     cluster.leader.report_corrupt(&corrupt);
+    let cached = DirectiveOptions { path: Some("/d".into()), ..DirectiveOptions::default() };
+    cluster.call(EditCache::from(Edit::AddDirective(cached))).unwrap();
     cluster.put("/garbage", &[1; 70]);
     cluster.call(delete("/garbage")).unwrap();
     let (handle, block) = cluster.flush("/open", 4);
@@ -113,6 +118,8 @@ fn hadoop_requests() -> impl Iterator<Item = Request> {
         UpdatePipeline { block: acked, nodes: nodes() },
         Complete { file: file(), last: Some(acked) },
         SetSafeMode(true),
+        SetPolicy(ringfs_rpc::policy::SetPolicy { path: path(), policy: None }),
+        Cache(Edit::RemoveDirective(13).into()),
     ];
     let retry = Some(RetryId { client: [11; 16], call: 12 });
     let call = move |request| hadoop::Call { client: "c".into(), retry, request };
@@ -124,7 +131,7 @@ fn commands() -> Vec<Command> {
     let (handle, path) = (Handle { file, lease: 5 }, || String::from("/p"));
     let written = Written { block, stamp: Stamp(6), len: 7, nodes: nodes.clone() };
     let changes = Changes { owner: Some("o".into()), mode: Some(8), ..Changes::default() };
-    let requests: [Request; 18] = [
+    let requests: [Request; 19] = [
         Mkdir { path: path(), mode: 9, parents: true }.into(),
         Rename { from: path(), to: "/q".into(), overwrite: true }.into(),
         delete("/p").into(),
@@ -143,16 +150,20 @@ fn commands() -> Vec<Command> {
         EndSession.into(),
         SetDuty { node: NodeId(24), duty: Duty::Maintenance { until_ms: 25 } }.into(),
         SetAllowList { entries: vec!["e".into()] }.into(),
+        EditCache::from(Edit::RemoveDirective(27)).into(),
+        SetPolicy { path: path(), policy: Some(Policy::Cold) }.into(),
     ];
     let (session, block) = (SessionId(12), Some((block, Stamp(13))));
     let plan = Plan {
         nodes: nodes.clone(),
+        classes: vec![Class::Archive],
         block,
         expired_lease: Some(14),
         disks_full: true,
         usable: 23,
         host: Some([1, 2, 3, 4].into()),
         founder: Some("f".into()),
+        pool_bytes: 26,
     };
     let ticket = Ticket { session, sequence: 16, settled: 15 };
     let call = |request| Call { caller: Caller::new("u", ["g", "h"]), ticket, request };

@@ -1,5 +1,7 @@
 //! Tests through the API that the driver uses.
 
+mod auto;
+mod cache;
 mod cluster;
 mod compare;
 mod datanode;
@@ -21,4 +23,5 @@ mod restore;
 mod retries;
 mod roster;
 mod sessions;
+mod tiers;
 mod turmoil;

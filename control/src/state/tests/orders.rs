@@ -30,6 +30,9 @@ impl Cluster {
                 let bad_cells = copies.fold(u8::MAX, |all, bad| all & bad);
                 answer!(node, call, fetched, self.node(node.id).fetch(call, bad_cells))
             }
+            Action::Move { node, call } => {
+                answer!(node, call, moved, self.node(node.id).relocate(call))
+            }
             Action::Vouch { node, call } => {
                 answer!(node, call, vouched, self.node(node.id).vouch(call))
             }

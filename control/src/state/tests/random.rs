@@ -203,6 +203,7 @@ impl Run {
                 create: true,
                 overwrite,
                 parents,
+                policy: None,
             };
             self.expect_hadoop(self.model.time_ms, Hadoop::Create(call), expected)
         } else {

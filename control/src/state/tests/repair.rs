@@ -230,7 +230,7 @@ fn a_member_that_has_just_started_waits_for_the_reports() {
         .follower
         .stored
         .blocks
-        .edit(&cluster.follower.nodes, block.id, |it, _| it.replication = 4);
+        .edit(&cluster.follower.nodes, block.id, |it, _| it.set_replication(4));
     cluster.node(newest).is_up = false;
     cluster.fail_over();
     assert_eq!(cluster.run(3000), 0);

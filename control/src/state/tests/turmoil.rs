@@ -1,12 +1,14 @@
-//! Repair under random faults, with orders and reports that are lost, late and repeated.
+//! Repair and moves under random faults, with orders and reports that are lost, late and repeated.
 
 use fastrand::Rng;
+use ringfs_core::tiers::{Class, Policy};
 use ringfs_core::{BlockId, NodeId};
 use ringfs_rpc::name::ReportCorrupt;
 use ringfs_rpc::roster::{Balance, Duty};
 
 use super::cluster::{BLOCK, Cluster, admin, reloaded};
 use super::orders::DELAY_MS;
+use super::tiers::{EVERY, ROOMY};
 use crate::state::Action;
 
 const FILES: usize = 6;
@@ -30,7 +32,7 @@ impl Run {
         let Self { cluster, rng, .. } = self;
         let (node, file) = (NodeId(rng.u64(1..=RACKS.len() as u64)), rng.usize(..FILES));
         let block = self.blocks[file];
-        match rng.u32(..12) {
+        match rng.u32(..14) {
             0 => cluster.node(node).is_up = false,
             1 | 2 => cluster.node(node).is_up = true,
             3 => cluster.fail_over(),
@@ -52,6 +54,11 @@ impl Run {
                 && !cluster.nodes[&node].pledges.contains_key(&block) =>
             {
                 cluster.node(node).rot.insert(block, 1 << rng.u32(..2));
+            }
+            10 | 11 => {
+                let policies = Policy::ALL.iter().filter(|&&it| it != Policy::LazyPersist);
+                let policy = policies.copied().nth(rng.usize(..Policy::ALL.len()));
+                cluster.set_policy(&rng.choice([format!("/{file}"), "/".into()]).unwrap(), policy);
             }
             _ => {
                 let call = Balance { threshold_percent: 0 };
@@ -103,7 +110,9 @@ fn no_block_loses_its_last_copy_and_all_end_whole() {
     let seeds =
         if std::env::var_os("RINGFS_FULL").is_some_and(|it| it == "1") { 3000 } else { 100 };
     for seed in 0..seeds {
-        let mut cluster = Cluster::started(RACKS);
+        let tight = [(Class::Ssd, 3 * BLOCK), (Class::Hdd, ROOMY)];
+        let mixed = [EVERY, &tight, &[(Class::Archive, ROOMY)], &[(Class::Nvme, ROOMY)]];
+        let mut cluster = Cluster::tiered(RACKS, if seed % 2 == 0 { &[] } else { &mixed });
         cluster.nodes.iter_mut().for_each(|(id, node)| node.free_bytes = (5 + id.0) * BLOCK);
         let blocks = (0..FILES).map(|file| cluster.put(&format!("/{file}"), &[BLOCK])[0].id);
         let (blocks, rng) = (blocks.collect(), Rng::with_seed(seed));
@@ -114,9 +123,11 @@ fn no_block_loses_its_last_copy_and_all_end_whole() {
         }
         run.heal();
         let Run { mut cluster, blocks, .. } = run;
+        assert_eq!(cluster.progress("/")[1], 0, "seed {seed}");
+        (0..FILES).for_each(|file| drop(cluster.classes(&format!("/{file}"))));
         for id in blocks {
             let (intact, wanted) =
-                (cluster.intact(id), cluster.leader.stored.blocks.get(id).replication);
+                (cluster.intact(id), cluster.leader.stored.blocks.get(id).replication());
             let stored = cluster.nodes.values().filter(|it| it.replicas.contains_key(&id)).count();
             assert_eq!([intact.len(), stored], [wanted.into(); 2], "seed {seed}");
             for state in [&cluster.leader, &cluster.follower] {
