@@ -130,6 +130,24 @@ impl Client {
         fn backup(out: &mut impl io::Write) -> u64;
         fn kept() -> Option<crate::Kept>;
         fn release_kept() -> ();
+        fn set_policy(path: &str, policy: crate::Policy) -> ();
+        fn unset_policy(path: &str) -> ();
+        fn policy(path: &str) -> crate::Effective;
+        fn placement(path: &str) -> Vec<LocatedBlock>;
+        fn policy_status(path: &str) -> crate::Progress;
+        fn cache(path: &str, options: crate::DirectiveOptions) -> u64;
+        fn modify_directive(id: u64, options: crate::DirectiveOptions) -> ();
+        fn remove_directive(id: u64) -> ();
+        fn directives(filter: crate::DirectiveFilter) -> Vec<crate::DirectiveEntry>;
+        fn add_pool(name: &str, options: crate::PoolOptions) -> ();
+        fn modify_pool(name: &str, options: crate::PoolOptions) -> ();
+        fn remove_pool(name: &str) -> ();
+        fn pools() -> Vec<crate::PoolEntry>;
+    }
+
+    /// See [`crate::Client::shared_memory_bytes`].
+    pub fn shared_memory_bytes(&self) -> u64 {
+        self.inner.shared_memory_bytes()
     }
 
     /// See [`crate::Client::namenode`].

@@ -2,14 +2,16 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ringfs_core::Result;
 use ringfs_core::config::check_label;
+use ringfs_core::{ClusterId, InodeId, Result};
 use ringfs_rpc::members::{ListMembers, Members};
 use ringfs_rpc::name::{self, Changes, ClusterReport, LocatedBlock, Start, Status, Summary};
 use ringfs_rpc::{Call, Role};
 
+use crate::local::Local;
 use crate::namenodes::NameNodes;
 use crate::options::{self, ClientOptions, CreateOptions};
 use crate::read::suspects::Suspects;
@@ -34,6 +36,7 @@ pub struct Client {
 pub(crate) struct Shared {
     pub session: Arc<Session>,
     pub datanodes: DataNodes,
+    pub local: Option<Arc<Local>>,
     pub suspects: Suspects,
     pub hedging: Hedging,
     pub exclusions: Exclusions,
@@ -58,8 +61,10 @@ impl Client {
         let role = Role::User(user.clone());
         let namenodes =
             NameNodes::connect(addresses, role.clone(), options.route, options.patience).await?;
+        let datanodes = DataNodes::new(namenodes.cluster, role);
         let shared = Shared {
-            datanodes: DataNodes::new(namenodes.cluster, role),
+            local: options.shared_memory.then(|| Local::new(datanodes.clone(), user.clone())),
+            datanodes,
             session: Arc::new(Session::new(namenodes)),
             suspects: Suspects::default(),
             hedging: Hedging::default(),
@@ -79,6 +84,16 @@ impl Client {
     /// The user that this client acts as.
     pub fn user(&self) -> &str {
         &self.shared.user
+    }
+
+    /// The cluster that this client reached.
+    pub fn cluster(&self) -> ClusterId {
+        self.shared.session.namenodes.cluster
+    }
+
+    /// The bytes that this client and its clones have read through shared memory.
+    pub fn shared_memory_bytes(&self) -> u64 {
+        self.shared.local.as_ref().map_or(0, |local| local.bytes_read.load(Relaxed))
     }
 
     /// The address of the NameNode that gets this client's changes now.
@@ -214,6 +229,12 @@ impl Client {
     pub async fn locate(&self, path: &str) -> Result<Vec<LocatedBlock>> {
         let blocks = OpenFile::open(self.clone(), path).await?.all_blocks().await?;
         Ok(blocks.into_iter().map(Arc::unwrap_or_clone).collect())
+    }
+
+    /// The closed block that holds `offset` of a file, if there is one. It needs the right to read.
+    pub async fn closed_block_at(&self, id: InodeId, offset: u64) -> Result<Option<LocatedBlock>> {
+        let call = name::Locate { file: name::Target::Id(id), offset, limit: 1 };
+        Ok(self.look(&call).await?.blocks.pop())
     }
 
     /// The CRC32C of a file's bytes, whatever its block size: Hadoop's `COMPOSITE-CRC32C`.

@@ -21,11 +21,14 @@
 mod admin;
 pub mod blocking;
 mod buffer;
+mod cache;
 mod client;
 mod fsck;
 mod listing;
+mod local;
 mod namenodes;
 mod options;
+mod policy;
 mod read;
 mod retry;
 mod session;
@@ -35,9 +38,16 @@ mod write;
 pub use client::Client;
 pub use fsck::{Fsck, FsckOptions};
 pub use listing::{Entry, Pages};
+#[doc(hidden)]
+pub use local::Mapping;
 pub use options::{ClientOptions, CreateOptions, DEFAULT_URL, Route, process_user};
 pub use read::{FileReader, Piece};
+pub use ringfs_core::tiers::{Class, Policy};
 pub use ringfs_core::{Error, ErrorKind, Result};
+pub use ringfs_rpc::cache::{
+    CacheUsage, Directive, DirectiveEntry, DirectiveFilter, DirectiveOptions, Expiry, Obstacle,
+    Pool, PoolEntry, PoolOptions,
+};
 pub use ringfs_rpc::inspect::{
     BlockCheck, Condition, EntryCheck, Kept, OpenFile, ReplicaCheck, Standing, Tally,
 };
@@ -45,5 +55,6 @@ pub use ringfs_rpc::members::Members;
 pub use ringfs_rpc::name::{
     Attributes, Changes, ClusterReport, LocatedBlock, MemberReport, NodeReport, Status, Summary,
 };
+pub use ringfs_rpc::policy::{Amount, Effective, Progress, Stock};
 pub use ringfs_rpc::roster::{BalanceProgress, Duty, Roster, RosterEntry};
 pub use write::FileWriter;

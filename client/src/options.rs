@@ -21,6 +21,8 @@ pub struct ClientOptions {
     pub patience: Duration,
     /// Which NameNodes get the calls.
     pub route: Route,
+    /// Reads the memory replicas of DataNodes on this machine through shared memory. On by default.
+    pub shared_memory: bool,
 }
 
 /// Which NameNodes a client calls. Every call is linearizable, whichever it takes.
@@ -38,7 +40,8 @@ pub enum Route {
 
 impl Default for ClientOptions {
     fn default() -> Self {
-        Self { user: None, patience: Duration::from_secs(30), route: Route::Leader }
+        let patience = Duration::from_secs(30);
+        Self { user: None, patience, route: Route::Leader, shared_memory: true }
     }
 }
 

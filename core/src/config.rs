@@ -101,6 +101,9 @@ pub struct DataNodeConfig {
     /// the memory of the machine or the cgroup.
     #[serde(with = "size::optional")]
     pub cache_memory: Option<ByteSize>,
+    /// Where Hadoop's clients ask for short-circuit reads. `_PORT` stands for the node's port. By
+    /// default, `domain-socket` in `dir`.
+    pub domain_socket: Option<PathBuf>,
     /// The most bytes a second that repair brings to the node, or takes from it. Zero is no limit.
     #[serde(with = "size")]
     pub repair_bandwidth: ByteSize,
@@ -163,6 +166,7 @@ impl Default for DataNodeConfig {
             shards: None,
             shard_memory: ByteSize::mib(64),
             cache_memory: None,
+            domain_socket: None,
             repair_bandwidth: ByteSize(0),
             scrub_period: Duration::from_secs(7 * 24 * 3600),
             devices: vec![DeviceConfig { path: "data".into(), ..Default::default() }],
@@ -175,6 +179,7 @@ impl DataNodeConfig {
     pub fn parse(text: &str, base: &Path) -> Result<Self> {
         let mut config: Self = from_toml(text)?;
         config.dir = resolve(base, &config.dir);
+        config.domain_socket = config.domain_socket.map(|path| resolve(base, &path));
         for device in &mut config.devices {
             device.path = resolve(base, &device.path);
             device.check().map_err(|cause| cause.context(device.path.display()))?;

@@ -11,6 +11,7 @@ use ringfs_rpc::node::DeviceUsage;
 use tokio::sync::watch;
 
 use crate::identity::Identity;
+use crate::local;
 use crate::pacer::Pacer;
 use crate::replicas::{Host, Work};
 use crate::runtime;
@@ -19,6 +20,7 @@ pub struct Node {
     pub identity: Identity,
     /// Those that could not be opened, by their rising positions in the configuration.
     pub absent_devices: Vec<(usize, DeviceUsage)>,
+    pub local: local::Shared,
     /// Wakes the reporters.
     pub hurry: watch::Sender<()>,
     /// Only background work takes this lock.
@@ -32,9 +34,10 @@ impl Node {
         identity: Identity,
         absent_devices: Vec<(usize, DeviceUsage)>,
         pacer: Pacer,
+        local: local::Shared,
     ) -> Self {
         let (hurry, has_client) = (watch::Sender::new(()), AtomicBool::new(false));
-        Self { identity, absent_devices, hurry, pacer: Mutex::new(pacer), has_client }
+        Self { identity, absent_devices, local, hurry, pacer: Mutex::new(pacer), has_client }
     }
 
     pub fn saw_client(&self) {

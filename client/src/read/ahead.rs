@@ -40,6 +40,12 @@ impl ReadAhead {
         limit: u64,
     ) -> Result<Piece> {
         assert!(position < limit && limit <= file.len());
+        let rest = file.span(position, limit).await?;
+        if let Some(piece) = file.mapped(&rest, wanted).await {
+            self.sent.clear();
+            self.expected = rest.end();
+            return Ok(piece);
+        }
         while self.sent.pop_front_if(|(span, ..)| span.end() <= position).is_some() {}
         let is_covered = self.sent.front().is_some_and(|(span, ..)| span.start() <= position);
         if !is_covered {
@@ -68,13 +74,14 @@ impl ReadAhead {
         Ok(piece)
     }
 
-    /// Sends the reads that start before `horizon`. It stops at one that needs a dial or a
-    /// NameNode, which is then made when its bytes are wanted.
+    /// Sends the reads that start before `horizon`. It stops at one that is mapped, or needs a
+    /// dial or a NameNode, which is then made when its bytes are wanted.
     fn fill(&mut self, file: &OpenFile, from: u64, horizon: u64, limit: u64) {
         let mut start = self.sent.back().map_or(from, |(span, ..)| span.end());
         while start < horizon && self.sent.len() < MOST_READS {
             let end = (start + self.window_bytes).next_multiple_of(CELL_BYTES).min(limit);
-            let Some(span) = file.known_span(start, end) else { return };
+            let span = file.known_span(start, end).filter(|span| !file.is_mapped(span));
+            let Some(span) = span else { return };
             let Some((node, reply)) = file.send(&span) else { return };
             start = span.end();
             self.sent.push_back((span, node, Box::pin(reply)));

@@ -15,6 +15,7 @@ use ringfs_rpc::name::{Attributes, Locate, LocatedBlock, Target};
 
 use super::query::Query;
 use super::race::Late;
+use super::renewal::{Blocks, Renewal, renew};
 use super::replicas;
 use crate::buffer::PACKET_DATA_BYTES;
 use crate::{Client, Piece};
@@ -30,8 +31,8 @@ pub(crate) struct OpenFile {
     pub(super) path: String,
     /// Its `len` is what this reader sees, which includes the flushed part of an open block.
     pub(super) attributes: Attributes,
-    /// Those that are located so far, by offset.
-    blocks: RwLock<Vec<Arc<LocatedBlock>>>,
+    blocks: Blocks,
+    renewal: Renewal,
 }
 
 /// The part of a block that one call reads.
@@ -71,7 +72,7 @@ impl OpenFile {
             && new.is_open
             && old.modified_ms == new.modified_ms
             && old.len > new.len
-            && let Some(last) = file.blocks.get_mut().last_mut()
+            && let Some(last) = file.blocks.write().last_mut()
             && self.blocks.read().last().is_some_and(|it| it.id == last.id)
         {
             Arc::make_mut(last).len += old.len - new.len;
@@ -82,8 +83,9 @@ impl OpenFile {
 
     async fn locate(client: Client, path: &str, file: Target) -> Result<Self> {
         let located = client.look(&Locate { file, offset: 0, limit: FIRST_BLOCKS }).await?;
-        let blocks = RwLock::new(located.blocks.into_iter().map(Arc::new).collect());
-        let mut file = Self { client, path: path.into(), attributes: located.attributes, blocks };
+        let blocks = Arc::new(RwLock::new(located.blocks.into_iter().map(Arc::new).collect()));
+        let (attributes, renewal) = (located.attributes, Renewal::new());
+        let mut file = Self { client, path: path.into(), attributes, blocks, renewal };
         if let Some(mut block) = located.open_block {
             // Hadoop's writers flush without telling the NameNode, so even an empty block is asked.
             let query = VisibleLength { block: block.id, stamp: block.stamp };
@@ -94,7 +96,7 @@ impl OpenFile {
                 Err(error) => return Err(error),
             }
             file.attributes.len = block.offset + block.len;
-            file.blocks.get_mut().push(Arc::new(block));
+            file.blocks.write().push(Arc::new(block));
         }
         Ok(file)
     }
@@ -150,8 +152,25 @@ impl OpenFile {
         Ok(span_of(self.block(start).await?, start, end))
     }
 
+    /// The bytes of `span`, if they are in shared memory. The caller wants `wanted` of them now.
+    pub(super) async fn mapped(&self, span: &Span, wanted: u64) -> Option<Piece> {
+        let (local, cost) = (self.client.shared.local.as_ref()?, wanted.min(span.read.len.into()));
+        let bytes = local.read(self.attributes.id, &span.block, &span.read, cost)?;
+        // Such reads never wait, and would starve the runtime's other tasks.
+        tokio::task::coop::consume_budget().await;
+        Some(Piece::plain(bytes))
+    }
+
+    pub(super) fn is_mapped(&self, Span { read, .. }: &Span) -> bool {
+        self.client.shared.local.as_ref().is_some_and(|local| local.has(read.block, read.stamp))
+    }
+
     /// Sends a read to the best replica, if a connection to it is open.
     pub(super) fn send(&self, span: &Span) -> Option<(NodeId, impl Reply + use<>)> {
+        if self.renewal.is_due(span.read.len) {
+            let (client, blocks) = (self.client.clone(), self.blocks.clone());
+            tokio::spawn(renew(client, self.attributes.id, blocks, span.block.offset));
+        }
         let (shared, nodes) = (&self.client.shared, &span.block.nodes);
         let node = nodes.iter().find(|node| !shared.suspects.contains(node.id)).or(nodes.first())?;
         let connection = shared.datanodes.live(node.id, span.block.id)?;

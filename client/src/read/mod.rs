@@ -7,6 +7,7 @@ mod piece;
 mod query;
 mod race;
 mod reader;
+mod renewal;
 mod replicas;
 pub(crate) mod suspects;
 

@@ -110,6 +110,9 @@ impl FileReader {
             return Ok(Piece::default());
         }
         let span = self.file.span(offset, end).await?;
+        if let Some(piece) = self.file.mapped(&span, end - offset).await {
+            return Ok(piece);
+        }
         self.file.receive(&span, self.file.send(&span)).await
     }
 

@@ -15,7 +15,7 @@ use ringfs_hadoop::{Exception, exception, ipc};
 use ringfs_rpc::Inbox;
 use ringfs_rpc::data::VisibleLength;
 use ringfs_server::net::{HANDSHAKE_TIMEOUT, Slot};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -99,13 +99,13 @@ impl Agent {
     }
 }
 
-pub(super) async fn receive(socket: &mut TcpStream, inbox: &mut Inbox) -> Result<()> {
+pub async fn receive(socket: &mut (impl AsyncRead + Unpin), inbox: &mut Inbox) -> Result<()> {
     let count = socket.read(inbox.space()).await?;
     ensure!(count > 0, Unavailable, "the peer closed the connection");
     inbox.filled(count);
     Ok(())
 }
 
-pub(super) async fn within<T>(limit: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn within<T>(limit: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(limit, step).await.map_err(|_| error!(Unavailable, "the peer stalled for {limit:?}"))?
 }

@@ -1,6 +1,7 @@
 //! A real connection to a NameNode, for the reporter.
 
 use std::cell::Cell;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use ringfs_client::transport::Connection;
@@ -8,11 +9,12 @@ use ringfs_core::{Result, ensure};
 use ringfs_rpc::members::ListMembers;
 use ringfs_rpc::node::{BlockReport, DamageReport, Heartbeat, Orders, Register};
 use ringfs_rpc::{Call, Hello, Role, Service};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::Instant;
 
 use super::hadoop::within;
 use super::namenodes::NameNodes;
+use crate::local;
 use crate::replicas::Replicas;
 use crate::reporter::Line;
 
@@ -20,10 +22,14 @@ use crate::reporter::Line;
 const PATIENCE: Duration = Duration::from_secs(5);
 /// Between two calls for the members.
 const MEMBERS_PERIOD: Duration = Duration::from_secs(2);
+const MEMORY_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct NameNodeLine<'a> {
     namenodes: &'a NameNodes<'a>,
     connection: Connection,
+    /// Calls go one at a time.
+    calling: Mutex<()>,
+    registered: Notify,
     hurry: Mutex<watch::Receiver<()>>,
     opened: Instant,
     listed: Cell<Instant>,
@@ -39,7 +45,17 @@ impl<'a> NameNodeLine<'a> {
         identity.join(connection.welcome().cluster)?;
         let hurry = Mutex::new(namenodes.agent.node.hurry.subscribe());
         let (listed, has_registered) = (Cell::new(opened), Cell::new(false));
-        let line = Self { namenodes, connection, hurry, opened, listed, has_registered };
+        let (calling, registered) = Default::default();
+        let line = Self {
+            namenodes,
+            connection,
+            calling,
+            registered,
+            hurry,
+            opened,
+            listed,
+            has_registered,
+        };
         // First, so that a member with a second name does not get two reporters.
         line.list_members().await?;
         ensure!(namenodes.includes(address), Unavailable, "no member has this address");
@@ -47,7 +63,19 @@ impl<'a> NameNodeLine<'a> {
     }
 
     async fn call<C: Call + 'static>(&self, call: &C) -> Result<C::Reply> {
+        let _alone = self.calling.lock().await;
         within(PATIENCE, self.connection.call(call)).await
+    }
+
+    /// Reports the memory replicas. After a failure it starts afresh, and heartbeats go on.
+    pub async fn report_memory(&self) -> Infallible {
+        self.registered.notified().await;
+        loop {
+            let Err(cause) =
+                local::report(self.namenodes.agent, async |it| self.call(&it).await).await;
+            tracing::debug!("cannot report the memory replicas: {cause}");
+            tokio::time::sleep(MEMORY_RETRY).await;
+        }
     }
 
     async fn list_members(&self) -> Result<()> {
@@ -100,6 +128,7 @@ impl Line for NameNodeLine<'_> {
         };
         self.call(&register).await?;
         self.has_registered.set(true);
+        self.registered.notify_one();
         tracing::info!("registered with the NameNode at {}", self.connection.address());
         Ok(())
     }

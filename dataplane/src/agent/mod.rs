@@ -15,7 +15,9 @@ use ringfs_rpc::{Hello, Inbox};
 use ringfs_server::net::{self, Slot};
 use tokio::net::{TcpListener, TcpStream};
 
+pub use self::hadoop::{receive, within};
 use self::namenodes::NameNodes;
+use crate::local::Sockets;
 use crate::node::Node;
 use crate::shard::Handle;
 
@@ -34,6 +36,7 @@ impl Agent {
     pub async fn run(
         self: Arc<Self>,
         listener: TcpListener,
+        sockets: Sockets,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
         tokio::select! {
@@ -41,6 +44,7 @@ impl Agent {
             never = net::accept(listener, |socket, _, slot| self.clone().greet(socket, slot)) => {
                 match never {}
             }
+            never = sockets.serve(self.clone()) => match never {},
             never = NameNodes::run(&self) => match never {},
         }
         let settle = async |shard: &Handle| {
@@ -57,7 +61,7 @@ impl Agent {
     /// Tells the protocols apart by their first byte.
     async fn greet(self: Arc<Self>, mut socket: TcpStream, slot: Slot) -> Result<()> {
         let mut inbox = Inbox::default();
-        hadoop::within(net::HANDSHAKE_TIMEOUT, hadoop::receive(&mut socket, &mut inbox)).await?;
+        within(net::HANDSHAKE_TIMEOUT, receive(&mut socket, &mut inbox)).await?;
         match inbox.pending()[0] {
             first if first == transfer::VERSION[0] => {
                 self.greet_transfer(socket, inbox, slot).await
@@ -67,12 +71,12 @@ impl Agent {
         }
     }
 
-    fn cluster(&self) -> Result<ClusterId> {
+    pub fn cluster(&self) -> Result<ClusterId> {
         let cluster = self.node.identity.cluster();
         cluster.ok_or_else(|| error!(Unavailable, "this DataNode has not joined a cluster yet"))
     }
 
-    fn shard_of(&self, block: BlockId) -> &Handle {
+    pub fn shard_of(&self, block: BlockId) -> &Handle {
         &self.shards[usize::from(block.shard(self.shards.len() as u16))]
     }
 

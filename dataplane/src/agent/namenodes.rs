@@ -100,7 +100,10 @@ impl<'a> NameNodes<'a> {
         loop {
             let cause = match NameNodeLine::open(self, address).await {
                 Ok(line) => {
-                    let cause = reporter::report(&line, number, MAX_REPORT_BATCH).await;
+                    let cause = tokio::select! {
+                        cause = reporter::report(&line, number, MAX_REPORT_BATCH) => cause,
+                        never = line.report_memory() => match never {},
+                    };
                     if line.has_registered.get() {
                         tracing::debug!("stopped reporting to the NameNode at {address}: {cause}");
                         (since, logged) = (Instant::now(), None);

@@ -11,12 +11,14 @@ mod packer;
 mod packet;
 pub mod reply;
 mod request;
+pub mod short_circuit;
 mod unpacker;
 
 pub use checksum::{BlockSum, Checksum, SumKind};
 pub use packer::Packer;
 pub use packet::{HEARTBEAT, Packet};
 pub use request::{Operation, ReadOp, Request, WriteOp, WriteStage};
+pub use short_circuit::claim_token;
 pub use unpacker::Unpacker;
 
 /// The first bytes of a request.

@@ -63,7 +63,7 @@ fn transfer_request() {
     fn op(code: u8, message: impl Message) -> Vec<u8> {
         [&transfer::VERSION[..], &[code], &message.encode_length_delimited_to_vec()].concat()
     }
-    let base = BaseHeader { block: block() };
+    let base = BaseHeader { block: block(), token: None };
     let header = || ClientOperationHeader { base_header: base.clone() };
     let write = OpWriteBlock {
         header: header(),

@@ -208,7 +208,7 @@ impl Nemesis {
         let url = format!("ringfs://{}", world.cluster.address(node));
         self.errand(world, async move |_| {
             let options =
-                ClientOptions { route: Route::Pinned, patience: Duration::ZERO, user: None };
+                ClientOptions { route: Route::Pinned, patience: Duration::ZERO, ..Default::default() };
             Client::connect_with(&url, options).await?.checkpoint().await
         });
     }

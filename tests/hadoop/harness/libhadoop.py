@@ -1,0 +1,26 @@
+"""Hadoop's native library, without which its clients and servers have no Unix sockets."""
+
+import platform
+import zipfile
+from pathlib import Path
+
+from harness.cache import cached
+from harness.java import Project
+
+_PROJECT = Project("libhadoop")
+
+
+def jvm_option() -> str:
+    """What lets a JVM load libhadoop.so. It is fetched at first use."""
+
+    def extract(into: Path) -> None:
+        machine = platform.machine().replace("x86_64", "amd64")
+        with zipfile.ZipFile(_PROJECT.jars()[0]) as jar:
+            (into / "libhadoop.so").write_bytes(jar.read(f"nativelib/Linux-{machine}/libhadoop.so"))
+
+    return f"-Djava.library.path={cached('libhadoop', [_PROJECT.folder / 'pom.xml'], extract)}"
+
+
+def short_circuit(socket: Path) -> dict[str, object]:
+    """The settings with which a client reads through a DataNode's socket."""
+    return {"dfs.client.read.shortcircuit": "true", "dfs.domain.socket.path": socket}
