@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ringfs_core::{NodeId, Result, codec, ensure};
+use ringfs_rpc::local::MemoryReport;
 use ringfs_rpc::members::ListMembers;
 use ringfs_rpc::node::{BlockReport, DamageReport, Heartbeat, Register};
 use ringfs_rpc::{Call, Header};
@@ -90,6 +91,11 @@ impl Session for DataNode {
             DamageReport::OPCODE => {
                 self.report(header, body, |state, call: DamageReport, now| {
                     state.damage_report(id, &call, now)
+                })?
+            }
+            MemoryReport::OPCODE => {
+                self.report(header, body, |state, call: MemoryReport, now| {
+                    state.memory_report(id, &call, now)
                 })?
             }
             _ => self.link.fail(header, &unknown_call(header)),

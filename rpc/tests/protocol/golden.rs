@@ -68,6 +68,8 @@ fn every_opcode_is_declared_once_and_has_a_sample() {
         include_str!("../../src/roster.rs"),
         include_str!("../../src/members.rs"),
         include_str!("../../src/inspect.rs"),
+        include_str!("../../src/cache.rs"),
+        include_str!("../../src/local.rs"),
     ];
     fn opcode(text: &str) -> Option<&str> {
         text.split_whitespace().next().filter(|word| word.starts_with("0x"))

@@ -1,5 +1,7 @@
 //! A sample of every call, reply and enum variant. Neighbouring fields differ, so a swap shows.
 
+mod cache;
+mod local;
 mod operations;
 mod policy;
 
@@ -51,10 +53,12 @@ pub fn all() -> Vec<Sample> {
     for add in [handshake, queries, report, namespace, writing, nodes, data, variants, errors] {
         add(&mut samples);
     }
+    local::local(&mut samples);
     for add in [operations::repair, operations::roster, operations::members, operations::inspect] {
         add(&mut samples);
     }
     policy::add(&mut samples);
+    cache::add(&mut samples);
     samples.0
 }
 
@@ -92,7 +96,15 @@ fn chain() -> Vec<NodeAddress> {
 }
 
 fn located() -> LocatedBlock {
-    LocatedBlock { id: block(), stamp: Stamp(0x51), offset: 0x52, len: 0x53, nodes: chain(), classes: vec![Class::Ssd], cached: vec![NODE] }
+    LocatedBlock {
+        id: block(),
+        stamp: Stamp(0x51),
+        offset: 0x52,
+        len: 0x53,
+        nodes: chain(),
+        classes: vec![Class::Ssd],
+        cached: vec![NODE],
+    }
 }
 
 fn written() -> Written {
