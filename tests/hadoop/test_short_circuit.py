@@ -4,7 +4,6 @@ import pytest
 
 from harness import libhadoop
 from harness.client import Client
-from harness.junit import CHECKS
 
 pytestmark = pytest.mark.ringfs_only
 
@@ -13,7 +12,7 @@ def test_memory_replicas_are_read_through_the_short_circuit(new_cluster, tmp_pat
     cluster = new_cluster()
     socket = cluster.folder / "data" / "datanode-1" / "domain-socket"
     client = Client(cluster.url, tmp_path, libhadoop.short_circuit(socket))
-    done = client.java(CHECKS, "programs.ShortCircuit", jvm=[libhadoop.jvm_option()])
+    done = client.java(libhadoop.CLIENT, "ShortCircuit", jvm=[libhadoop.jvm_option()])
     assert done.stdout.splitlines() == [
         "a file that is read again and again is shared",
         "reads without a copy work",

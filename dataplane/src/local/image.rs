@@ -231,9 +231,9 @@ mod tests {
             let image = draft.finish()?;
             let sums = data.chunks(512).flat_map(|it| format.kind.sum(it).to_be_bytes());
             assert!(image.data() == data && sums.eq(image.sums().iter().copied()));
-            Result::Ok(image)
+            Result::<_>::Ok(image)
         };
-        let mut images =
+        let mut images: [Option<Image>; 5] =
             [700, 700, 700, SMALL_BYTES, SMALL_BYTES].map(|it| load(it).unwrap().into());
         let is_shared = |image: &Option<Image>| image.as_ref().unwrap().files().is_some();
         assert_eq!(images.each_ref().map(is_shared), [true, true, false, true, true]);

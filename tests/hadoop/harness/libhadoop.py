@@ -9,6 +9,9 @@ from harness.java import Project
 
 _PROJECT = Project("libhadoop")
 
+CLIENT = Project("short_circuit")
+"""A stock client that matches the library. That of 3.5.0 crashes on its first shared segment."""
+
 
 def jvm_option() -> str:
     """What lets a JVM load libhadoop.so. It is fetched at first use."""

@@ -1,19 +1,16 @@
-package programs;
-
-import static org.junit.jupiter.api.Assertions.assertArrayEquals;
-import static org.junit.jupiter.api.Assertions.assertEquals;
-import static org.junit.jupiter.api.Assertions.assertTrue;
-
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.EnumSet;
+import java.util.Random;
+import java.util.concurrent.Callable;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.ReadOption;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
 import org.apache.hadoop.hdfs.client.HdfsDataInputStream;
 import org.apache.hadoop.hdfs.protocol.CacheDirectiveInfo;
 import org.apache.hadoop.hdfs.protocol.CachePoolInfo;
-import support.Clients;
 
 /** Reads through the short circuit, which its configuration must turn on, and says what held. */
 public final class ShortCircuit {
@@ -25,8 +22,8 @@ public final class ShortCircuit {
   private static DistributedFileSystem fs;
 
   public static void main(String[] args) throws Exception {
-    fs = Clients.connect();
-    byte[] data = Clients.bytes(1, LENGTH);
+    fs = (DistributedFileSystem) FileSystem.get(new Configuration());
+    byte[] data = bytes(1, LENGTH);
 
     Path hot = write("/hot", data);
     assertEquals(0, read(hot, data));
@@ -36,12 +33,13 @@ public final class ShortCircuit {
     try (var in = (HdfsDataInputStream) fs.open(hot)) {
       // With no pool and no SKIP_CHECKSUMS, this fails unless the replica can be anchored.
       ByteBuffer mapped = in.read(null, BLOCK, EnumSet.noneOf(ReadOption.class));
-      assertEquals(ByteBuffer.wrap(data, 0, BLOCK), mapped);
+      check(ByteBuffer.wrap(data, 0, BLOCK).equals(mapped), "the mapped bytes differ");
       assertEquals(BLOCK, in.getReadStatistics().getTotalZeroCopyBytesRead());
       in.releaseBuffer(mapped);
       byte[] part = new byte[5000];
       in.readFully(BLOCK - 7, part);
-      assertArrayEquals(Arrays.copyOfRange(data, BLOCK - 7, BLOCK - 7 + part.length), part);
+      byte[] expected = Arrays.copyOfRange(data, BLOCK - 7, BLOCK - 7 + part.length);
+      check(Arrays.equals(expected, part), "the bytes across two blocks differ");
       var statistics = in.getReadStatistics();
       assertEquals(statistics.getTotalBytesRead(), statistics.getTotalShortCircuitBytesRead());
     }
@@ -50,8 +48,8 @@ public final class ShortCircuit {
     // The last block keeps its id and its length, and gets other bytes.
     int cut = LENGTH - 1000;
     fs.truncate(hot, cut);
-    Clients.awaitClosed(fs, hot);
-    System.arraycopy(Clients.bytes(2, LENGTH - cut), 0, data, cut, LENGTH - cut);
+    await(() -> fs.isFileClosed(hot), "the truncate ends");
+    System.arraycopy(bytes(2, LENGTH - cut), 0, data, cut, LENGTH - cut);
     try (var out = fs.append(hot)) {
       out.write(data, cut, LENGTH - cut);
     }
@@ -60,7 +58,7 @@ public final class ShortCircuit {
     System.out.println("a changed block is revoked");
 
     // More refusals than two segments have slots.
-    byte[] few = Clients.bytes(3, 1000);
+    byte[] few = bytes(3, 1000);
     Path small = write("/small", few);
     for (int i = 0; i < 300; i++) {
       assertEquals(0, read(small, few));
@@ -84,15 +82,35 @@ public final class ShortCircuit {
   /** Checks a file's bytes, and gives how many came through the short circuit. */
   private static long read(Path file, byte[] expected) throws Exception {
     try (var in = (HdfsDataInputStream) fs.open(file)) {
-      assertArrayEquals(expected, in.readAllBytes());
+      check(Arrays.equals(expected, in.readAllBytes()), "the bytes of " + file + " differ");
       return in.getReadStatistics().getTotalShortCircuitBytesRead();
     }
   }
 
   private static void awaitShared(Path file, byte[] expected) throws Exception {
-    for (int i = 0; read(file, expected) < expected.length; i++) {
-      assertTrue(i < POLLS, file + " is still read over TCP");
+    await(() -> read(file, expected) == expected.length, file + " is shared");
+  }
+
+  private static void await(Callable<Boolean> condition, String what) throws Exception {
+    for (int i = 0; !condition.call(); i++) {
+      check(i < POLLS, "gave up waiting until " + what);
       Thread.sleep(POLL_MS);
+    }
+  }
+
+  private static byte[] bytes(long seed, int length) {
+    byte[] bytes = new byte[length];
+    new Random(seed).nextBytes(bytes);
+    return bytes;
+  }
+
+  private static void assertEquals(long expected, long found) {
+    check(expected == found, "expected " + expected + ", and found " + found);
+  }
+
+  private static void check(boolean holds, String complaint) {
+    if (!holds) {
+      throw new AssertionError(complaint);
     }
   }
 }
