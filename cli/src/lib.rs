@@ -2,6 +2,7 @@
 //! benchmarks.
 
 mod admin;
+mod cache;
 pub mod cluster;
 mod failure;
 mod files;
@@ -9,6 +10,7 @@ mod http;
 mod interrupt;
 mod node;
 mod output;
+mod policy;
 mod text;
 mod up;
 

@@ -35,11 +35,14 @@ pub struct Up {
     #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_SHARDS)))]
     shards: Option<u16>,
+    /// The memory tier of each DataNode; 0 turns it off [default: as before, or a fifth of memory]
+    #[arg(long, value_name = "SIZE", value_parser = crate::text::parse_size)]
+    cache_memory: Option<u64>,
 }
 
 impl Up {
     pub fn run(self) -> Result<()> {
-        let Self { dir, port, http_port, namenodes, datanodes, shards } = self;
+        let Self { dir, port, http_port, namenodes, datanodes, shards, cache_memory } = self;
         let http_port =
             http_port.or(Some(if port == DEFAULT_PORT { DEFAULT_HTTP_PORT } else { 0 }));
         let binary = std::env::current_exe().context("cannot find the ringfs program")?;
@@ -49,6 +52,7 @@ impl Up {
             namenodes,
             datanodes,
             shards,
+            cache_memory,
             echo: true,
             ..Options::new(binary, dir)
         };

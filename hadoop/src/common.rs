@@ -10,9 +10,6 @@ pub const CHECKSUM_NULL: i32 = 0;
 pub const CHECKSUM_CRC32: i32 = 1;
 pub const CHECKSUM_CRC32C: i32 = 2;
 
-/// The value of a storage type.
-pub const STORAGE_DISK: i32 = 1;
-
 messages! {
     /// Any message of which we use no field.
     Empty {}
@@ -44,6 +41,8 @@ messages! {
         8 location: optional string,
         9 non_dfs_used: optional uint64,
         10 admin_state: optional int32,
+        11 cache_capacity: optional uint64,
+        12 cache_used: optional uint64,
         17 num_blocks: optional uint32,
     }
 

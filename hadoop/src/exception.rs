@@ -18,6 +18,7 @@ classes! {
     UNHEALTHY = "org.apache.hadoop.ha.HealthCheckFailedException";
     FILE_ALREADY_EXISTS = "org.apache.hadoop.fs.FileAlreadyExistsException";
     INVALID_PATH = "org.apache.hadoop.fs.InvalidPathException";
+    INVALID_REQUEST = "org.apache.hadoop.fs.InvalidRequestException";
     PARENT_NOT_DIRECTORY = "org.apache.hadoop.fs.ParentNotDirectoryException";
     NOT_EMPTY = "org.apache.hadoop.fs.PathIsNotEmptyDirectoryException";
     ACCESS_CONTROL = "org.apache.hadoop.security.AccessControlException";

@@ -8,7 +8,8 @@ mod fsck;
 mod members;
 mod open_files;
 mod report;
-mod status;
+pub mod status;
+mod tiers;
 
 use ringfs_core::Result;
 
@@ -70,20 +71,20 @@ impl Admin {
 }
 
 #[derive(Clone, Copy, clap::Args)]
-struct Style {
+pub struct Style {
     /// Print one JSON object a line
     #[arg(long, global = true)]
-    json: bool,
+    pub json: bool,
 }
 
 impl Style {
     /// Prints the outcome of a command, for a program or for a person.
-    fn print(self, shell: &Shell, value: &impl serde::Serialize, words: &str) -> Result<()> {
+    pub fn print(self, shell: &Shell, value: &impl serde::Serialize, words: &str) -> Result<()> {
         if self.json { shell.out.json(value) } else { shell.out.line(words) }
     }
 }
 
 /// Such as `1 block` and `2 blocks`.
-fn count(number: u64, noun: &str) -> String {
+pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -3,6 +3,7 @@
 use ringfs_client::{ClusterReport, Duty, Kept, NodeReport, Roster, RosterEntry};
 use ringfs_core::Result;
 
+use super::tiers::{self, ClassTotal};
 use super::{Style, backup, count, duty, members};
 use crate::files::{Shell, Space};
 use crate::output::Output;
@@ -20,6 +21,7 @@ struct Overview {
     report: ClusterReport,
     roster: Roster,
     kept: Option<Kept>,
+    classes: Vec<ClassTotal>,
 }
 
 impl Report {
@@ -27,7 +29,7 @@ impl Report {
         let (client, out) = (&shell.client, &shell.out);
         let (report, roster, kept) =
             tokio::try_join!(client.report(), client.roster(), client.kept())?;
-        let overview = Overview { report, roster, kept };
+        let overview = Overview { classes: tiers::totals(&report), report, roster, kept };
         if self.style.json {
             return out.json(&overview);
         }
@@ -48,6 +50,7 @@ impl Report {
             "Duty",
         ];
         out.headed_table(header, overview.report.datanodes.iter().map(|it| overview.row(it)))?;
+        tiers::print(out, &overview.report.datanodes, &overview.classes)?;
         overview.warnings().iter().try_for_each(|warning| {
             out.line("")?;
             out.line(warning)
@@ -98,7 +101,7 @@ impl Overview {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let Self { report, roster, kept } = self;
+        let Self { report, roster, kept, .. } = self;
         let mut warnings = Vec::new();
         let serves = |node: &&RosterEntry| node.is_live && node.duty == Duty::Serve;
         let (live, wanted) =

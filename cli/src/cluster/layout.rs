@@ -5,6 +5,7 @@ use std::fs::{self, File, TryLockError};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use bytesize::ByteSize;
 use ringfs_core::config::{DataNodeConfig, NameNodeConfig, to_toml};
 use ringfs_core::limits::DEFAULT_PORT;
 use ringfs_core::{Result, ensure, error};
@@ -69,7 +70,7 @@ impl Layout {
             layout.create_cluster(&options.binary, &creating)?;
         }
         for node in (1..=datanodes).map(Node::Data) {
-            layout.configure_datanode(node, options.shards)?;
+            layout.configure_datanode(node, options)?;
         }
         Ok(layout)
     }
@@ -86,7 +87,7 @@ impl Layout {
         }
         match node {
             Node::Name(_) => self.configure_namenode(node)?,
-            Node::Data(_) => self.configure_datanode(node, options.shards)?,
+            Node::Data(_) => self.configure_datanode(node, options)?,
         }
         Ok(node)
     }
@@ -200,12 +201,13 @@ impl Layout {
         })
     }
 
-    fn configure_datanode(&self, node: Node, shards: Option<u16>) -> Result<()> {
+    fn configure_datanode(&self, node: Node, options: &Options) -> Result<()> {
         self.configure(node, |config: &mut DataNodeConfig| {
             config.bind = self.ports[&node].bind;
             config.insecure |= self.ports[&node].is_private();
             config.namenodes = self.namenodes();
-            config.shards = shards.or(config.shards);
+            config.shards = options.shards.or(config.shards);
+            config.cache_memory = options.cache_memory.map(ByteSize).or(config.cache_memory);
         })
     }
 

@@ -78,6 +78,8 @@ pub struct Options {
     pub datanodes: Option<usize>,
     /// Written to each DataNode's configuration, which otherwise stays as it is.
     pub shards: Option<u16>,
+    /// In bytes, and written like `shards`.
+    pub cache_memory: Option<u64>,
     /// Copies the nodes' logs to standard error.
     pub echo: bool,
     /// Appends each node's log to a file in this folder, such as `datanode-1.log`.
@@ -97,6 +99,7 @@ impl Options {
             namenodes: None,
             datanodes: None,
             shards: None,
+            cache_memory: None,
             echo: false,
             log_dir: None,
             network: None,

@@ -4,6 +4,7 @@ use ringfs_client::{Attributes, Status, Summary};
 use ringfs_core::{Result, path};
 use serde_json::json;
 
+use super::blocks::{self, Block};
 use super::mode::symbolic;
 use super::shell::Shell;
 use super::store::Item;
@@ -107,19 +108,32 @@ pub struct Stat {
 
 impl Stat {
     pub async fn run(self, shell: &Shell) -> Result<()> {
+        #[derive(serde::Serialize)]
+        struct Placed {
+            #[serde(flatten)]
+            entry: Described,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            blocks: Option<Vec<Block>>,
+        }
         let items = shell.expand(shell.cluster(), &self.paths).await?;
-        for (index, entry) in describe_all(shell, &items).await?.iter().enumerate() {
+        let ask = async |item: Item| {
+            let entry = describe(shell, &item.path).await?;
+            Ok(Placed { blocks: blocks::find(shell, &entry).await?, entry })
+        };
+        let mut is_first = true;
+        let print = |placed: Placed| {
             if self.format.json {
-                shell.out.json(entry)?;
-                continue;
-            } else if index > 0 {
+                return shell.out.json(&placed);
+            } else if !std::mem::take(&mut is_first) {
                 shell.out.line("")?;
             }
-            for (label, value) in self.facts(entry) {
+            for (label, value) in self.facts(&placed.entry) {
                 shell.out.line(&format!("{label:13}{value}"))?;
             }
-        }
-        Ok(())
+            let blocks = placed.blocks.filter(|blocks| !blocks.is_empty());
+            blocks.map_or(Ok(()), |blocks| blocks::print(&shell.out, &blocks, self.format.human))
+        };
+        shell.for_each(items, ask, print).await
     }
 
     fn facts(&self, Described { path, status }: &Described) -> Vec<(&str, String)> {
@@ -136,6 +150,7 @@ impl Stat {
             ]);
         }
         facts.extend([
+            ("Policy:", crate::policy::name(it.policy).into()),
             ("Mode:", format!("{:04o} {}", it.mode, symbolic(it.mode, it.is_dir))),
             ("Owner:", status.owner.clone()),
             ("Group:", status.group.clone()),

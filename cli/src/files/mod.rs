@@ -1,5 +1,6 @@
 //! The commands that are clients of a cluster.
 
+mod blocks;
 mod change;
 mod copy;
 mod destination;
@@ -23,11 +24,14 @@ use ringfs_core::Result;
 use tracing::level_filters::LevelFilter;
 
 use crate::admin::Admin;
+use crate::cache::{Cache, Uncache};
 use crate::failure::complain;
 use crate::interrupt::Interrupt;
+use crate::policy::Policies;
 pub use shell::Shell;
 pub use sink::{DRAFT_PREFIX, DRAFT_SUFFIX};
 pub use space::Space;
+pub use store::{Item, without_dot};
 
 /// How long local writes get to end and remove their drafts. A read of a pipe may never end.
 const LOCAL_IO_GRACE: Duration = Duration::from_secs(1);
@@ -68,6 +72,12 @@ pub enum Command {
     Setrep(change::Setrep),
     /// Show the CRC32C of files
     Checksum(inspect::Checksum),
+    /// Choose the classes of device that hold files
+    Policy(Policies),
+    /// Keep files in the DataNodes' memory
+    Cache(Cache),
+    /// Stop keeping files in memory
+    Uncache(Uncache),
     /// Operate the cluster
     #[command(subcommand)]
     Admin(Admin),
@@ -126,6 +136,9 @@ impl Command {
             Self::Chown(command) => command.run(shell).await,
             Self::Setrep(command) => command.run(shell).await,
             Self::Checksum(command) => command.run(shell).await,
+            Self::Policy(command) => command.run(shell).await,
+            Self::Cache(command) => command.run(shell).await,
+            Self::Uncache(command) => command.run(shell).await,
             Self::Admin(command) => command.run(shell).await,
         }
     }

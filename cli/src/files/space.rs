@@ -2,6 +2,7 @@
 
 use ringfs_client::{ClusterReport, NodeReport};
 use ringfs_core::Result;
+use ringfs_rpc::node::DeviceUsage;
 
 use super::inspect::Format;
 use super::shell::Shell;
@@ -17,11 +18,16 @@ pub struct Space {
 
 impl Space {
     pub fn of<'a>(nodes: impl IntoIterator<Item = &'a NodeReport>) -> Self {
-        let devices = nodes.into_iter().flat_map(|node| &node.devices);
-        devices.filter(|device| !device.failed).fold(Self::default(), |sum, device| Self {
-            capacity_bytes: sum.capacity_bytes.saturating_add(device.capacity_bytes),
-            used_bytes: sum.used_bytes.saturating_add(device.used_bytes),
-            free_bytes: sum.free_bytes.saturating_add(device.free_bytes),
+        Self::of_devices(nodes.into_iter().flat_map(|node| &node.devices))
+    }
+
+    pub fn of_devices<'a>(devices: impl IntoIterator<Item = &'a DeviceUsage>) -> Self {
+        devices.into_iter().filter(|device| !device.failed).fold(Self::default(), |sum, device| {
+            Self {
+                capacity_bytes: sum.capacity_bytes.saturating_add(device.capacity_bytes),
+                used_bytes: sum.used_bytes.saturating_add(device.used_bytes),
+                free_bytes: sum.free_bytes.saturating_add(device.free_bytes),
+            }
         })
     }
 

@@ -1,12 +1,15 @@
 //! Our types, as Hadoop's messages.
 
 use ringfs_core::path;
+use ringfs_core::tiers::Class;
 use ringfs_rpc::name::{self, Attributes, NodeReport, Summary};
 use ringfs_rpc::node::DeviceUsage;
 use ringfs_rpc::roster::Duty;
 
+use super::policies;
 use super::responses::*;
-use crate::common::{DatanodeId, DatanodeInfo, ExtendedBlock, STORAGE_DISK, Token};
+use crate::common::{DatanodeId, DatanodeInfo, ExtendedBlock, Token};
+use crate::storage::storage_type;
 
 impl HdfsFileStatus {
     pub fn new(attributes: &Attributes, owner: String, group: String) -> Self {
@@ -26,6 +29,7 @@ impl HdfsFileStatus {
             locations: None,
             file_id: Some(attributes.id.0),
             children_num: Some(attributes.children.try_into().unwrap_or(i32::MAX)),
+            storage_policy: attributes.policy.map(policies::id),
         }
     }
 }
@@ -38,19 +42,24 @@ impl From<name::Status> for HdfsFileStatus {
 
 impl LocatedBlock {
     pub fn new(pool: &str, block: &name::LocatedBlock) -> Self {
-        let name::LocatedBlock { id, stamp, offset, len, nodes } = block;
+        let name::LocatedBlock { id, stamp, offset, len, nodes, classes, .. } = block;
         let locs = nodes.iter().map(DatanodeInfo::from).collect();
-        Self::on(ExtendedBlock::new(pool, *id, *stamp, *len), *offset, locs)
+        let marked = nodes.iter().filter(|_| !block.cached.is_empty());
+        let is_cached = marked.map(|node| block.cached.contains(&node.id)).collect();
+        let b = ExtendedBlock::new(pool, *id, *stamp, *len);
+        Self { is_cached, ..Self::on(b, *offset, locs, classes) }
     }
 
-    /// A DataNode chooses its own device, so to a client each node is one storage.
-    pub fn on(b: ExtendedBlock, offset: u64, locs: Vec<DatanodeInfo>) -> Self {
+    /// A DataNode chooses its own device, so to a client each node is one storage, of the type of
+    /// its replica.
+    pub fn on(b: ExtendedBlock, offset: u64, locs: Vec<DatanodeInfo>, classes: &[Class]) -> Self {
         Self {
             b,
             offset,
             corrupt: false,
             block_token: Token::default(),
-            storage_types: vec![STORAGE_DISK; locs.len()],
+            is_cached: Vec::new(),
+            storage_types: classes.iter().copied().map(storage_type).collect(),
             storage_ids: locs.iter().map(|node| node.id.datanode_uuid.clone()).collect(),
             locs,
         }
@@ -114,13 +123,18 @@ impl DatanodeStorageReport {
             location: None,
             non_dfs_used: Some(capacity.saturating_sub(used).saturating_sub(remaining)),
             admin_state: None,
+            cache_capacity: Some(node.memory.budget_bytes),
+            cache_used: Some(node.memory.pinned_bytes),
             num_blocks: Some(total(|it| it.replicas).try_into().unwrap_or(i32::MAX) as u32),
         };
         datanode_info.set_rack(&node.rack);
         let storage = |(at, device): (usize, &DeviceUsage)| {
             let storage_uuid = format!("{}-{at}", node.id);
             StorageReport {
-                storage: Some(DatanodeStorage { storage_uuid: storage_uuid.clone() }),
+                storage: Some(DatanodeStorage {
+                    storage_uuid: storage_uuid.clone(),
+                    storage_type: Some(storage_type(device.class)),
+                }),
                 storage_uuid,
                 failed: Some(device.failed),
                 capacity: Some(device.capacity_bytes),

@@ -3,6 +3,7 @@
 use ringfs_core::ensure;
 use ringfs_core::limits::KIB;
 
+use super::cache::*;
 use super::requests::*;
 use super::responses::*;
 use crate::common::Empty;
@@ -82,6 +83,10 @@ methods! {
         CLIENT "getDatanodeReport" Nodes(ChoiceRequest) -> GetDatanodeReportResponse;
         CLIENT "getDatanodeStorageReport" Disks(ChoiceRequest) -> GetDatanodeStorageReportResponse;
         CLIENT "listCorruptFileBlocks" Corrupt(CorruptFilesRequest) -> CorruptFilesResponse;
+        CLIENT "getStoragePolicy" Policy(PathRequest) -> GetStoragePolicyResponse;
+        CLIENT "satisfyStoragePolicy" Satisfy(PathRequest) -> Empty;
+        CLIENT "listCacheDirectives" Directives(ListCacheDirectivesRequest) -> ListCacheDirectivesResponse;
+        CLIENT "listCachePools" Pools(PoolNameRequest) -> ListCachePoolsResponse;
         CLIENT "saveNamespace" Save(Empty) -> Empty;
         NAMENODE "versionRequest" Version(Empty) -> VersionResponse;
         GROUPS "getGroupsForUser" Groups(GetGroupsForUserRequest) -> GetGroupsForUserResponse;
@@ -101,6 +106,8 @@ methods! {
         CLIENT "setOwner" SetOwner(SetOwnerRequest) -> Empty;
         CLIENT "setTimes" SetTimes(SetTimesRequest) -> Empty;
         CLIENT "setReplication" SetReplication(SetReplicationRequest) -> FlagResponse;
+        CLIENT "setStoragePolicy" SetPolicy(SetStoragePolicyRequest) -> Empty;
+        CLIENT "unsetStoragePolicy" UnsetPolicy(PathRequest) -> Empty;
         CLIENT "concat" Concat(ConcatRequest) -> Empty;
         CLIENT "truncate" Truncate(TruncateRequest) -> FlagResponse;
         CLIENT "recoverLease" RecoverLease(RecoverLeaseRequest) -> FlagResponse;
@@ -109,6 +116,12 @@ methods! {
         CLIENT "fsync" Fsync(FsyncRequest) -> Empty;
         CLIENT "updateBlockForPipeline" NewStamp(UpdateBlockForPipelineRequest) -> BlockResponse;
         CLIENT "updatePipeline" UpdatePipeline(UpdatePipelineRequest) -> Empty;
+        CLIENT "addCachePool" AddPool(PoolRequest) -> Empty;
+        CLIENT "modifyCachePool" ModifyPool(PoolRequest) -> Empty;
+        CLIENT "removeCachePool" RemovePool(PoolNameRequest) -> Empty;
+        CLIENT "addCacheDirective" AddDirective(DirectiveRequest) -> AddCacheDirectiveResponse;
+        CLIENT "modifyCacheDirective" ModifyDirective(DirectiveRequest) -> Empty;
+        CLIENT "removeCacheDirective" RemoveDirective(RemoveCacheDirectiveRequest) -> Empty;
         CLIENT "setSafeMode" SafeMode(ChoiceRequest) -> FlagResponse;
     }
 
@@ -132,12 +145,9 @@ methods! {
         CLIENT "getEZForPath" Zone(PathRequest) -> Empty;
         CLIENT "getErasureCodingPolicy" Coding(PathRequest) -> Empty;
         CLIENT "getSnapshotListing" Snapshots(PathRequest) -> Empty;
-        CLIENT "getStoragePolicy" Policy(PathRequest) -> GetStoragePolicyResponse;
-        CLIENT "setStoragePolicy" SetPolicy(SetStoragePolicyRequest) -> Empty;
-        CLIENT "unsetStoragePolicy" UnsetPolicy(PathRequest) -> Empty;
     }
 
-    /// A call about a feature that ringfs lacks, whose true answer is therefore always the same.
+    /// A call whose true answer is always the same, mostly since ringfs lacks the feature.
     Fixed {
         CLIENT "getDelegationToken" Token(Empty) -> Empty;
         CLIENT "getDataEncryptionKey" Key(Empty) -> Empty;
@@ -149,8 +159,6 @@ methods! {
         CLIENT "getSlowDatanodeReport" SlowNodes(Empty) -> Empty;
         CLIENT "listEncryptionZones" Zones(Empty) -> EmptyPageResponse;
         CLIENT "listReencryptionStatus" Reencryptions(Empty) -> EmptyPageResponse;
-        CLIENT "listCacheDirectives" Directives(Empty) -> EmptyPageResponse;
-        CLIENT "listCachePools" Pools(Empty) -> EmptyPageResponse;
         CLIENT "upgradeStatus" Upgrade(Empty) -> FlagResponse;
         CLIENT "rollingUpgrade" RollingUpgrade(ChoiceRequest) -> Empty;
     }
@@ -167,7 +175,6 @@ pub const UNBUILT: &[(&str, &str)] = &[
         "allowSnapshot disallowSnapshot createSnapshot deleteSnapshot renameSnapshot \
          getSnapshotDiffReport getSnapshotDiffReportListing",
     ),
-    ("storage tiers", "satisfyStoragePolicy"),
     (
         "erasure coding",
         "setErasureCodingPolicy unsetErasureCodingPolicy addErasureCodingPolicies \
@@ -176,11 +183,6 @@ pub const UNBUILT: &[(&str, &str)] = &[
     ),
     ("encryption zones", "createEncryptionZone reencryptEncryptionZone"),
     ("delegation tokens", "renewDelegationToken cancelDelegationToken"),
-    (
-        "central caching",
-        "addCacheDirective modifyCacheDirective removeCacheDirective addCachePool modifyCachePool \
-         removeCachePool",
-    ),
     ("inotify", "getCurrentEditLogTxid getEditsFromTxid"),
     (
         "this administrative call of HDFS",

@@ -1,8 +1,10 @@
 //! The protocols on a NameNode's port: ClientProtocol, and a few calls of others.
 
+pub mod cache;
 mod convert;
 mod listing;
 mod methods;
+pub mod policies;
 pub mod requests;
 pub mod responses;
 

@@ -7,6 +7,7 @@ use crate::schema::messages;
 /// The bits of `create_flag`, and of an append's `flag`.
 pub const CREATE: u32 = 1;
 pub const OVERWRITE: u32 = 2;
+pub const LAZY_PERSIST: u32 = 16;
 pub const NEW_BLOCK: u32 = 32;
 
 /// The values of a DataNode report's `type`.

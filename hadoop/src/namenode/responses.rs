@@ -53,6 +53,8 @@ messages! {
         3 locs: repeated message<DatanodeInfo>,
         4 corrupt: required bool,
         5 block_token: required message<Token>,
+        /// For each of `locs`, or empty if none is.
+        6 is_cached: repeated bool,
         7 storage_types: repeated int32,
         8 storage_ids: repeated string,
     }
@@ -81,6 +83,7 @@ messages! {
         12 locations: optional message<LocatedBlocks>,
         13 file_id: optional uint64,
         14 children_num: optional int32,
+        16 storage_policy: optional uint32,
     }
 
     /// Has no status if the path does not exist.
@@ -192,6 +195,8 @@ messages! {
         1 policy_id: required uint32,
         2 name: required string,
         3 creation_policy: required message<StorageTypes>,
+        4 creation_fallback_policy: optional message<StorageTypes>,
+        5 replication_fallback_policy: optional message<StorageTypes>,
     }
 
     GetStoragePolicyResponse {
@@ -256,6 +261,7 @@ messages! {
 
     DatanodeStorage {
         1 storage_uuid: required string,
+        3 storage_type: optional int32,
     }
 
     StorageReport {

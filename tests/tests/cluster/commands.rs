@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::harness::{Cluster, random_bytes, run};
 use crate::tree;
 
-fn objects(cluster: &Cluster, arguments: &[&str]) -> Vec<Value> {
+pub fn objects(cluster: &Cluster, arguments: &[&str]) -> Vec<Value> {
     let lines = cluster.ok(&[arguments, &["--json"]].concat());
     lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
@@ -96,7 +96,9 @@ fn attributes_are_set_and_reported() {
             json!(["/a/b/file", 0o600, "ann", "data"]),
         ]
     );
-    assert_eq!(objects(&cluster, &["stat", "/a/b/file"]), objects(&cluster, &["ls", "/a/b"]));
+    let mut stat = objects(&cluster, &["stat", "/a/b/file"]);
+    assert_eq!(stat[0].as_object_mut().unwrap().remove("blocks").unwrap()[0]["len"], 2048);
+    assert_eq!(stat, objects(&cluster, &["ls", "/a/b"]));
     assert!(cluster.ok(&["stat", "/a"]).contains("1777 drwxrwxrwt"));
     let line = cluster.ok(&["ls", "-lh", "/a/b"]);
     let columns = Vec::from_iter(line.split_whitespace());

@@ -45,8 +45,16 @@ pub async fn open(
         Some(Create { mode, replication, block_size, overwrite, parents, .. }) => {
             let (replication, block_size) = (replication.unwrap().into(), block_size.unwrap());
             let create = true;
-            let call =
-                hadoop::Create { path, mode, replication, block_size, create, overwrite, parents };
+            let call = hadoop::Create {
+                path,
+                mode,
+                replication,
+                block_size,
+                create,
+                overwrite,
+                parents,
+                policy: None,
+            };
             Request::Create(call)
         }
         None => Request::Append { path, new_block },

@@ -3,17 +3,21 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ringfs_core::tiers::Policy;
 use ringfs_core::{ErrorKind, InodeId, NodeId, Result};
 use ringfs_hadoop::common::{DatanodeId, DatanodeInfo, ExtendedBlock};
-use ringfs_hadoop::namenode::Change;
+use ringfs_hadoop::namenode::cache::{self, AddCacheDirectiveResponse};
 use ringfs_hadoop::namenode::requests::{self, CreateRequest};
 use ringfs_hadoop::namenode::responses::{
     AppendResponse, BlockResponse, FsPermission, LocatedBlock, StatusResponse,
 };
+use ringfs_hadoop::namenode::{Change, policies};
 use ringfs_hadoop::{Exception, exception};
+use ringfs_rpc::cache::Edit;
 use ringfs_rpc::name::{
     Changes, Concat, Delete, Mkdir, RecoverLease, SetAttributes, Target, Truncate,
 };
+use ringfs_rpc::policy::SetPolicy;
 
 use super::route::{Out, Route};
 use super::{Forward, Outcome, lacking, relay};
@@ -38,6 +42,14 @@ pub enum Form {
     Block,
     /// This block, with the stamp of the reply.
     Stamped(ExtendedBlock),
+    /// Of the calls about caching. Only the one that adds a directive has a field.
+    Cache,
+}
+
+impl Form {
+    fn refusal(&self, cause: ringfs_core::Error) -> Exception {
+        if matches!(self, Self::Cache) { cache::refusal(cause) } else { cause.into() }
+    }
 }
 
 /// What answering a mutation takes.
@@ -56,7 +68,7 @@ impl Pending {
         let (out, pool) = (Out { link, route: self.route }, &*self.pool);
         match (outcome, self.form) {
             (Err(cause), Form::Recovery) if cause.kind == ErrorKind::NoReplicas => out.flag(false),
-            (Err(cause), _) => match (Exception::from(cause), self.again) {
+            (Err(cause), form) => match (form.refusal(cause), self.again) {
                 (refusal, Some((node, call))) if refusal.is_temporary() => {
                     relay::start(node, call, link);
                 }
@@ -65,6 +77,10 @@ impl Pending {
             (Ok(Reply::Done | Reply::Declined), Form::Empty) => out.empty(),
             (Ok(Reply::Done), Form::Flag | Form::Recovery) => out.flag(true),
             (Ok(Reply::Declined), Form::Flag | Form::Recovery) => out.flag(false),
+            (Ok(Reply::Number(0)), Form::Cache) => out.empty(),
+            (Ok(Reply::Number(id)), Form::Cache) => {
+                out.send(&AddCacheDirectiveResponse { id: id as i64 });
+            }
             (Ok(Reply::Done), Form::SafeMode(is_on)) => out.flag(is_on),
             (Ok(Reply::Started(started)), Form::Created) => {
                 out.send(&StatusResponse { fs: Some(started.status.into()) });
@@ -78,7 +94,7 @@ impl Pending {
             }
             (Ok(Reply::Stamp(stamp)), Form::Stamped(block)) => {
                 let block = ExtendedBlock { generation_stamp: stamp.0.into(), ..block };
-                out.send(&BlockResponse { block: LocatedBlock::on(block, 0, Vec::new()) });
+                out.send(&BlockResponse { block: LocatedBlock::on(block, 0, Vec::new(), &[]) });
             }
             _ => out.fail(&Exception::new(exception::IO, "the call's id belongs to another call")),
         }
@@ -92,7 +108,16 @@ pub fn translate(change: Change) -> Outcome<Option<(String, Request, Form)>> {
     let set = |path, changes| {
         unnamed(Request::SetAttributes(SetAttributes { path, changes }), Form::Empty)
     };
+    let set_policy =
+        |path, policy| unnamed(Request::SetPolicy(SetPolicy { path, policy }), Form::Empty);
+    let cache = |edit: Edit| unnamed(Request::Cache(edit.into()), Form::Cache);
     Ok(Some(match change {
+        Change::AddPool(it) => cache(it.edit(Edit::AddPool)?),
+        Change::ModifyPool(it) => cache(it.edit(Edit::ModifyPool)?),
+        Change::RemovePool(it) => cache(it.removal()?),
+        Change::AddDirective(it) => cache(it.add()?),
+        Change::ModifyDirective(it) => cache(it.modify()?),
+        Change::RemoveDirective(it) => cache(it.edit()?),
         Change::Mkdirs(it) => {
             let mkdir = Mkdir { path: it.src, mode: mode(&it.masked), parents: it.create_parent };
             unnamed(Request::Mkdir(mkdir), Form::Flag)
@@ -121,6 +146,8 @@ pub fn translate(change: Change) -> Outcome<Option<(String, Request, Form)>> {
             let request = Request::SetReplication { path: it.src, replication: it.replication };
             unnamed(request, Form::Flag)
         }
+        Change::SetPolicy(it) => set_policy(it.src, Some(policies::parse(&it.policy_name)?)),
+        Change::UnsetPolicy(it) => set_policy(it.subject, None),
         Change::Concat(it) if it.srcs.is_empty() => {
             return Err(Exception::new(exception::ILLEGAL_ARGUMENT, "concat needs a source"));
         }
@@ -182,9 +209,9 @@ fn create(it: CreateRequest) -> Outcome<(String, Request, Form)> {
     if !matches!(it.ec_policy_name(), "" | lacking::REPLICATION_POLICY) {
         return Err(Exception::unbuilt("erasure coding"));
     }
-    if !it.storage_policy().is_empty() {
-        lacking::check_storage_policy(it.storage_policy())?;
-    }
+    let named = Some(it.storage_policy()).filter(|name| !name.is_empty());
+    let named = named.map(policies::parse).transpose()?;
+    let is_lazy = it.create_flag & requests::LAZY_PERSIST != 0;
     let create = Create {
         path: it.src,
         mode: mode(&it.masked),
@@ -193,6 +220,7 @@ fn create(it: CreateRequest) -> Outcome<(String, Request, Form)> {
         create: it.create_flag & requests::CREATE != 0,
         overwrite: it.create_flag & requests::OVERWRITE != 0,
         parents: it.create_parent,
+        policy: if is_lazy { Some(Policy::LazyPersist) } else { named },
     };
     Ok((it.client_name, Request::Create(create), Form::Created))
 }

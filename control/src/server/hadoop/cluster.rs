@@ -2,11 +2,11 @@
 
 use ringfs_core::limits::KIB;
 use ringfs_hadoop::common::CHECKSUM_CRC32C;
+use ringfs_hadoop::namenode::policies;
 use ringfs_hadoop::namenode::requests::*;
 use ringfs_hadoop::namenode::responses::*;
 
 use super::Outcome;
-use super::lacking::HOT_POLICY_ID;
 use super::queries::Asking;
 
 /// Hadoop's own defaults. The first two decide a file's checksum, which distcp compares.
@@ -25,7 +25,7 @@ impl Asking<'_> {
             replication: replication.into(),
             file_buffer_size: BUFFER_BYTES,
             key_provider_uri: Some(String::new()),
-            policy_id: Some(HOT_POLICY_ID),
+            policy_id: Some(policies::id(policies::DEFAULT)),
         };
         GetServerDefaultsResponse { server_defaults }
     }

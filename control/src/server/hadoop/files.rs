@@ -1,16 +1,18 @@
 //! Queries about files, directories and blocks.
 
 use ringfs_core::InodeId;
+use ringfs_core::tiers::Class;
 use ringfs_hadoop::common::DatanodeInfo;
 use ringfs_hadoop::namenode::requests::*;
 use ringfs_hadoop::namenode::responses::*;
-use ringfs_hadoop::namenode::{PageBatch, PageEncoder};
+use ringfs_hadoop::namenode::{PageBatch, PageEncoder, policies};
+use ringfs_hadoop::transfer::claim_token;
 use ringfs_hadoop::{Exception, exception};
 use ringfs_rpc::name::ReportCorrupt;
 
 use super::Outcome;
 use super::changes::{known_nodes, non_negative, target};
-use super::queries::Asking;
+use super::queries::{Asking, READ};
 use crate::state::hadoop::{Block, Blocks, Entry};
 
 /// HDFS's limits on one batched listing: its paths, and the entries after which it stops.
@@ -25,6 +27,14 @@ impl Asking<'_> {
 
     pub fn summary(&self, path: &str) -> Outcome<ContentSummary> {
         Ok(ContentSummary::new(path, self.view().content_summary(path)?))
+    }
+
+    pub fn policy(&self, path: &str) -> Outcome<GetStoragePolicyResponse> {
+        let view = self.view();
+        view.check_access(path, READ)?;
+        let policy = view.file_info(path, false)?.and_then(|entry| entry.attributes.policy);
+        let storage_policy = policies::describe(policy.unwrap_or(policies::DEFAULT));
+        Ok(GetStoragePolicyResponse { storage_policy })
     }
 
     pub fn block_locations(
@@ -133,7 +143,11 @@ impl Asking<'_> {
             self.now,
         )?;
         let nodes = call.existings.iter().cloned().chain(added.iter().map(DatanodeInfo::from));
-        Ok(BlockResponse { block: LocatedBlock::on(call.blk.clone(), 0, nodes.collect()) })
+        let (id, nodes) = (call.blk.id()?, nodes.collect::<Vec<_>>());
+        let class =
+            |it: &DatanodeInfo| it.id.node().map_or(Class::Hdd, |it| self.state.class_on(id, it));
+        let classes: Vec<_> = nodes.iter().map(class).collect();
+        Ok(BlockResponse { block: LocatedBlock::on(call.blk.clone(), 0, nodes, &classes) })
     }
 
     /// A page, and how many entries remain after it.
@@ -156,16 +170,17 @@ impl Asking<'_> {
     fn blocks(&self, blocks: &Blocks) -> LocatedBlocks {
         LocatedBlocks {
             file_length: blocks.len,
-            blocks: blocks.blocks.iter().map(|block| self.block(block)).collect(),
+            blocks: blocks.blocks.iter().map(|block| self.block(blocks.file, block)).collect(),
             under_construction: blocks.is_open,
-            last_block: blocks.last.as_ref().map(|block| self.block(block)),
+            last_block: blocks.last.as_ref().map(|block| self.block(blocks.file, block)),
             is_last_block_complete: blocks.is_last_complete,
         }
     }
 
-    fn block(&self, block: &Block) -> LocatedBlock {
+    fn block(&self, file: InodeId, block: &Block) -> LocatedBlock {
         let mut located = LocatedBlock::new(self.pool, &block.located);
         located.corrupt = block.is_corrupt;
+        located.block_token = claim_token(self.caller.user(), file, block.located.offset);
         for (info, node) in located.locs.iter_mut().zip(&block.located.nodes) {
             info.set_rack(self.state.rack(node.id));
         }

@@ -1,24 +1,16 @@
-//! The true answers about features that ringfs lacks: no ACL entries, no zones, one storage policy.
+//! The true answers about features that ringfs lacks: no ACL entries, no zones.
 
 use ringfs_core::ErrorKind;
-use ringfs_hadoop::common::STORAGE_DISK;
 use ringfs_hadoop::namenode::responses::*;
-use ringfs_hadoop::namenode::{Fixed, Lacking, requests};
+use ringfs_hadoop::namenode::{Fixed, Lacking, policies, requests};
 use ringfs_hadoop::{Exception, exception};
 
 use super::Outcome;
-use super::queries::Asking;
+use super::queries::{Asking, REACH, READ};
 use super::route::Out;
 
-/// HDFS's storage policy for replicas on disks, which is how every file is stored.
-pub const HOT_POLICY_ID: u32 = 7;
-const HOT_POLICY: &str = "HOT";
 /// The erasure coding policy that asks for none.
 pub const REPLICATION_POLICY: &str = "replication";
-
-const READ: u8 = 4;
-const WRITE: u8 = 2;
-const REACH: u8 = 0;
 
 impl Asking<'_> {
     pub fn lacking(&self, query: &Lacking) -> Outcome {
@@ -52,15 +44,6 @@ impl Asking<'_> {
                 let message = format!("{} is not a snapshottable directory", path.subject);
                 return Err(Exception::new(exception::SNAPSHOT, message));
             }
-            Lacking::Policy(path) => {
-                check(&path.subject, READ)?;
-                out.send(&GetStoragePolicyResponse { storage_policy: hot_policy() });
-            }
-            Lacking::SetPolicy(it) => {
-                check_storage_policy(&it.policy_name)?;
-                self.admit(&it.src, WRITE)?;
-            }
-            Lacking::UnsetPolicy(path) => self.admit(&path.subject, WRITE)?,
         }
         Ok(())
     }
@@ -95,27 +78,12 @@ pub fn fixed(call: &Fixed, out: Out) -> Outcome {
         | Fixed::Snapshottable(_)
         | Fixed::SlowNodes(_)
         | Fixed::RollingUpgrade(_) => out.empty(),
-        Fixed::Zones(_) | Fixed::Reencryptions(_) | Fixed::Directives(_) | Fixed::Pools(_) => {
+        Fixed::Zones(_) | Fixed::Reencryptions(_) => {
             out.send(&EmptyPageResponse { has_more: false });
         }
-        Fixed::Policies(_) => {
-            out.send(&GetStoragePoliciesResponse { policies: vec![hot_policy()] })
-        }
+        Fixed::Policies(_) => out.send(&policies::all()),
         Fixed::CodedStats(_) => out.send(&GetFsEcBlockGroupStatsResponse::default()),
         Fixed::Upgrade(_) => out.flag(true),
     }
     Ok(())
-}
-
-fn hot_policy() -> BlockStoragePolicy {
-    let creation_policy = StorageTypes { storage_types: vec![STORAGE_DISK] };
-    BlockStoragePolicy { policy_id: HOT_POLICY_ID, name: HOT_POLICY.into(), creation_policy }
-}
-
-pub fn check_storage_policy(name: &str) -> Outcome {
-    if name.eq_ignore_ascii_case(HOT_POLICY) {
-        return Ok(());
-    }
-    let message = format!("ringfs has no storage policy {name:.64}, but only {HOT_POLICY}");
-    Err(Exception::new(exception::HADOOP_ILLEGAL_ARGUMENT, message))
 }

@@ -3,13 +3,20 @@
 use std::net::IpAddr;
 
 use ringfs_hadoop::namenode::Query;
+use ringfs_hadoop::namenode::cache::{self, ListCacheDirectivesResponse, ListCachePoolsResponse};
 use ringfs_hadoop::namenode::responses::*;
+use ringfs_rpc::cache::ListPools;
 
 use super::Outcome;
 use super::route::Out;
 use crate::groups::Groups;
 use crate::state::hadoop::{self, View};
 use crate::state::{Caller, Now, State};
+
+/// The permissions that a call needs.
+pub const READ: u8 = 4;
+const WRITE: u8 = 2;
+pub const REACH: u8 = 0;
 
 /// Which members can answer a query.
 #[derive(Clone, Copy)]
@@ -24,7 +31,7 @@ impl Answerer {
         use Query::*;
         match query {
             Renew(_) | BadBlocks(_) | Spare(_) | Stats(_) | BlockStats(_) | Nodes(_) | Disks(_)
-            | Corrupt(_) | RefreshGroups(_) => Self::Leader,
+            | Corrupt(_) | Directives(_) | Pools(_) | RefreshGroups(_) => Self::Leader,
             _ => Self::Any,
         }
     }
@@ -70,6 +77,9 @@ impl Asking<'_> {
             }
             Query::IsClosed(path) => out.flag(self.view().is_file_closed(&path.subject)?),
             Query::Access(it) => self.admit(&it.path, it.mode as u8 & 0o7)?,
+            Query::Policy(path) => out.send(&self.policy(&path.subject)?),
+            // Blocks move by themselves.
+            Query::Satisfy(path) => self.admit(&path.subject, WRITE)?,
             Query::OpenFiles(it) => out.send(&self.open_files(it)?),
             Query::Renew(it) => {
                 self.state.renew(hadoop::session(&it.client_name), self.now);
@@ -92,6 +102,14 @@ impl Asking<'_> {
             Query::Corrupt(it) => out.send(&self.corrupt_files(it)?),
             // The adapter answers, when it has written the checkpoint.
             Query::Save(_) => self.state.check_superuser(self.caller)?,
+            Query::Directives(it) => {
+                let page = self.state.list_directives(self.caller, &it.call()?, self.now);
+                out.send(&ListCacheDirectivesResponse::from(page.map_err(cache::refusal)?));
+            }
+            Query::Pools(it) => {
+                let call = ListPools { after: it.subject.clone() };
+                out.send(&ListCachePoolsResponse::from(self.state.list_pools(self.caller, &call)));
+            }
             Query::Version(_) => out.send(&self.version()),
             Query::Groups(_) => {
                 let groups = self.caller.groups().map(String::from).collect();

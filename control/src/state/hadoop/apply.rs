@@ -69,6 +69,7 @@ impl State {
                     self.set_attributes(context, &SetAttributes { path: path.clone(), changes });
                 return Ok(decline(set, &[ErrorKind::NotFound, ErrorKind::IsADirectory])?);
             }
+            Request::SetPolicy(ref call) => self.set_policy(context, call)?,
             Request::Concat(ref call) => self.concat(context, call)?,
             Request::Truncate(ref call) => return self.truncate(context, call, plan),
             Request::RecoverLease(ref call) => return Ok(self.recover_lease(context, call)?),
@@ -103,6 +104,9 @@ impl State {
             }
             Request::Complete { ref file, last } => {
                 return Ok(self.complete_acked(context, client, file, last)?);
+            }
+            Request::Cache(ref call) => {
+                return Ok(self.edit_cache(context, &call.0, plan.pool_bytes)?);
             }
             Request::SetSafeMode(is_on) => {
                 self.check_superuser(context.who.caller)?;
@@ -177,7 +181,7 @@ impl State {
         call: &Create,
         plan: Plan,
     ) -> Result<Answer, Stop> {
-        let Create { ref path, mode, block_size, overwrite, parents, .. } = *call;
+        let Create { ref path, mode, block_size, overwrite, parents, policy, .. } = *call;
         let walk = self.check_create(context, path, overwrite, parents)?;
         if !call.create {
             walk.found()?;
@@ -187,6 +191,9 @@ impl State {
         let (path, start) = (String::new(), Start::Open);
         let call = name::Create { path, mode, replication, block_size, overwrite, parents, start };
         let slot = self.make_file(context, &walk, &call, &plan)?;
+        if policy.is_some() {
+            self.give_policy(slot, policy);
+        }
         self.stored.leases.grant(slot, context.ticket.session, None);
         Ok(self.started(slot, None, Client { name: client.into(), host: plan.host }, plan.usable))
     }

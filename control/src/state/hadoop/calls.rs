@@ -1,10 +1,13 @@
 //! The mutations of Hadoop's `ClientProtocol`.
 
+use ringfs_core::tiers::Policy;
 use ringfs_core::{BlockId, NodeId, SessionId, Stamp};
+use ringfs_rpc::cache::EditCache;
 use ringfs_rpc::name::{
     Concat, Delete, LocatedBlock, Mkdir, RecoverLease, SetAttributes, Status, Target, Ticket,
     Truncate,
 };
+use ringfs_rpc::policy::SetPolicy;
 use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::state::{self, Caller};
@@ -35,6 +38,8 @@ pub struct Create {
     pub create: bool,
     pub overwrite: bool,
     pub parents: bool,
+    /// The file's own, in place of the one that it would inherit.
+    pub policy: Option<Policy>,
 }
 
 /// Unless a variant names another, the reply is `Reply::Done`, which is `true`, or
@@ -101,6 +106,10 @@ pub enum Request {
         last: Option<Acked>,
     },
     SetSafeMode(bool),
+    /// Gives `Reply::Number`.
+    Cache(EditCache),
+    /// `setStoragePolicy` and `unsetStoragePolicy`.
+    SetPolicy(SetPolicy),
 }
 
 /// One mutation of one client.

@@ -88,6 +88,7 @@ impl Request {
             Self::Move { from, to } | Self::Rename { from, to, .. } => smallvec![from, to],
             Self::Delete(call) => smallvec![&mut call.path],
             Self::SetAttributes(call) => smallvec![&mut call.path],
+            Self::SetPolicy(call) => smallvec![&mut call.path],
             Self::SetReplication { path, .. } | Self::Append { path, .. } => smallvec![path],
             Self::Concat(call) => call.sources.iter_mut().chain([&mut call.target]).collect(),
             Self::Truncate(call) => smallvec![&mut call.path],
@@ -100,6 +101,7 @@ impl Request {
                 Target::Path(path) => smallvec![path],
                 Target::Id(_) => SmallVec::new(),
             },
+            Self::Cache(_) => SmallVec::new(),
             Self::ReserveStamp { .. } | Self::UpdatePipeline { .. } | Self::SetSafeMode(_) => {
                 SmallVec::new()
             }

@@ -7,6 +7,7 @@ use ringfs_core::{Result, ensure};
 use ringfs_rpc::name::Target;
 
 use super::{Acked, Call, Request, paths};
+use crate::state::cache::check_edit;
 use crate::state::command::Plan;
 use crate::state::prepare::{check_changes, check_exclude, check_mode, check_nodes, check_sources};
 use crate::state::{State, placement};
@@ -47,6 +48,7 @@ impl State {
                 None
             }
             Request::Append { path, .. } => opening(self.plan_reopening(slot(path), None)),
+            Request::Cache(call) => self.plan_cache(&call.0),
             Request::Truncate(cut) => Some(self.plan_reopening(slot(&cut.path), Some(cut.len))),
             Request::UpdatePipeline { nodes, .. } => {
                 for &node in nodes {
@@ -76,6 +78,7 @@ fn check(Call { client, request, .. }: &mut Call) -> Result<()> {
         Request::Mkdir(mkdir) => paths::check_new_size(&mkdir.path).and(check_mode(mkdir.mode))?,
         Request::Move { to, .. } | Request::Rename { to, .. } => paths::check_new_size(to)?,
         Request::SetAttributes(set) => check_changes(&set.changes)?,
+        Request::Cache(call) => check_edit(&call.0)?,
         Request::Concat(concat) => check_sources(concat)?,
         Request::Create(create) => {
             paths::check_new_size(&create.path).and(check_mode(create.mode))?

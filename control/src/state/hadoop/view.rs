@@ -34,6 +34,7 @@ pub struct Entry<'a> {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Blocks {
+    pub file: InodeId,
     /// Without the block that is being written, whose length its DataNodes know.
     pub len: u64,
     pub is_open: bool,
@@ -205,7 +206,7 @@ impl<'a> View<'a> {
         let (namespace, blocks) = (&self.state.stored.namespace, &self.state.stored.blocks);
         let top = self.searched(prefix)?.filter(|_| blocks.count(Health::Missing) > 0);
         let Some(top) = top else { return Ok(Vec::new()) };
-        let is_missing = |extent: Extent| blocks.get(extent.block).health == Health::Missing;
+        let is_missing = |extent: Extent| blocks.get(extent.block).health() == Health::Missing;
         let slots: Vec<u32> = (namespace.inodes.iter_from(slot_after(after)).map(|(slot, _)| slot))
             .filter(|&slot| {
                 namespace.extents(slot, 0).any(is_missing) && namespace.is_within(slot, top)
@@ -252,6 +253,7 @@ impl<'a> View<'a> {
             .map(|extent| self.block(slot, extent))
             .collect::<Result<_>>()?;
         Ok(Blocks {
+            file: namespace.id(slot),
             len: growing.map_or(known_len, |extent| extent.offset),
             is_open: leases.get(slot).is_some(),
             blocks,
@@ -265,6 +267,7 @@ impl<'a> View<'a> {
     fn block(&self, slot: u32, extent: Extent) -> Result<Block> {
         let State { stored, nodes, .. } = self.state;
         let mut holders = self.state.holders(slot, extent.block, self.host, self.now);
+        self.state.put_cached_first(extent.block, &mut holders, self.host);
         let is_damaged = |node: u16| stored.blocks.is_corrupt(extent.block, node);
         let best = holders.first().copied();
         if best.is_some_and(|best| !is_damaged(best) && nodes[best].is_live(self.now.steady_ms)) {

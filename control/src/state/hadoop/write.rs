@@ -39,11 +39,12 @@ impl State {
         let wanted = Wanted {
             replication: room.min(count as usize) as u8,
             block_size: self.stored.namespace.profile(slot).block_size,
+            policy: self.stored.namespace.policy(slot),
             writer: None,
             exclude: &[existing, exclude].concat(),
         };
         let nodes = placement::place(&mut self.nodes, &wanted, now.steady_ms, &mut self.rng);
-        Ok(nodes.into_iter().filter_map(|node| self.nodes.address(node)).collect())
+        Ok(nodes.into_iter().filter_map(|(node, _)| self.nodes.address(node)).collect())
     }
 
     fn written_file(&self, who: Who, file: &Target) -> Result<u32> {
@@ -104,7 +105,7 @@ impl State {
                 check_placed(&plan, exclude)?;
             }
         }
-        Ok(self.open_new_block(slot, plan.nodes))
+        Ok(self.open_new_block(slot, plan))
     }
 
     pub(super) fn complete_acked(

@@ -35,7 +35,7 @@ final class Changes {
         this::create, this::append, this::append, this::close, this::truncate, this::concat,
         this::recoverLease, this::rename, this::rename, this::rename2, this::rename2, this::delete,
         this::chmod, this::chown, this::setTimes, this::setTimes, this::setReplication,
-        this::malformed);
+        this::setPolicy, this::malformed);
   }
 
   private Operation operation(String name, List<?> arguments, Operation.Body body) {
@@ -211,6 +211,22 @@ final class Changes {
     short copies = choose.replication();
     return operation("setReplication", List.of(path, copies), (fs, side) ->
         fs.setReplication(path, copies));
+  }
+
+  /** Not COLD, under which HDFS cannot write without an archive disk. */
+  private Operation setPolicy() {
+    Path path = choose.path();
+    if (choose.percent(25)) {
+      return operation("unsetStoragePolicy", List.of(path), (fs, side) -> {
+        fs.unsetStoragePolicy(path);
+        return DONE;
+      });
+    }
+    String policy = choose.of(List.of("HOT", "warm", "ONE_SSD", "ALL_SSD", "TEPID"));
+    return operation("setStoragePolicy", List.of(path, policy), (fs, side) -> {
+      fs.setStoragePolicy(path, policy);
+      return DONE;
+    });
   }
 
   /** Goes below FileSystem, which would mend or refuse the path by itself. */

@@ -26,7 +26,7 @@ final class Reads {
     return List.of(
         this::stat, this::list, this::listLocated, this::listBatch, this::summary, this::access,
         this::read, this::read, this::readRange, this::locate, this::checksum, this::isClosed,
-        this::usage, this::statById, this::unusedFeature);
+        this::usage, this::statById, this::policy, this::unusedFeature);
   }
 
   private Operation operation(String name, List<?> arguments, Operation.Body body) {
@@ -160,6 +160,12 @@ final class Reads {
   private Operation isClosed() {
     Path path = choose.file();
     return operation("isFileClosed", List.of(path), (fs, side) -> fs.isFileClosed(path));
+  }
+
+  private Operation policy() {
+    Path path = choose.path();
+    return operation("getStoragePolicy", List.of(path), (fs, side) ->
+        fs.getStoragePolicy(path).toString());
   }
 
   /** Asks about a feature that no file here uses. */

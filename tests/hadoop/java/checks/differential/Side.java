@@ -58,6 +58,7 @@ final class Side {
     }
     admin().setOwner(ROOT, SUPERUSER, "supergroup");
     admin().setPermission(ROOT, new FsPermission((short) mode));
+    admin().unsetStoragePolicy(ROOT);
     admin().setTimes(ROOT, 1, -1);
   }
 
@@ -94,6 +95,7 @@ final class Side {
         "length=" + status.getLen(),
         "replication=" + status.getReplication(),
         "block=" + status.getBlockSize(),
+        "policy=" + ((HdfsFileStatus) status).getStoragePolicy(),
         "modified=" + time(status.getModificationTime()));
   }
 
