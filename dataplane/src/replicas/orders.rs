@@ -76,6 +76,8 @@ impl Replicas {
 
     pub async fn vouch(&self, call: Vouch) -> Result<Finding> {
         self.keep(call.block.id, call.authority)?;
+        // Damage that a reader has reported may lie in memory.
+        self.memory.forget(call.block.id);
         let _memory = self.reserve(call.block.len.min(PIECE_BYTES)).await;
         self.examine(call.authority.leader, call.block).await
     }

@@ -194,8 +194,6 @@ fn damaged_cells_do_not_enter_and_a_check_reads_the_device() {
     assert!(read(&node, whole(block.id, &data), &data));
     let finding = node.run(node.replicas.vouch(Vouch { authority: order(1, 1), block }));
     assert_eq!(finding, Ok(Finding::Damaged));
-
-    node.replicas.memory().forget(block.id);
     for _ in 0..4 {
         let (cells, bytes) = node.run(node.replicas.read(whole(block.id, &data))).unwrap();
         assert!(cells.format.verify(block.id, 0, block.len, &bytes).is_err());

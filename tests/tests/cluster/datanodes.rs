@@ -42,7 +42,7 @@ fn blocks_spread_over_devices_which_may_be_reordered_and_added() {
 fn full_pools_neither_deadlock_nor_grow() {
     let cluster = Cluster::with(Setup {
         datanodes: 3,
-        datanode: |config| config.shard_memory = ByteSize::mib(8),
+        datanode: |it| (it.shard_memory, it.cache_memory) = (ByteSize::mib(8), Some(ByteSize(0))),
         ..Setup::default()
     });
     let (url, data) = (cluster.url(), random_bytes(2, 5 * MIB));

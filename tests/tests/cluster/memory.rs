@@ -2,12 +2,13 @@
 
 use std::io::Write;
 
+use ringfs_client::ClientOptions;
 use ringfs_client::blocking::Client;
 use ringfs_core::config::ByteSize;
 use ringfs_core::limits::{KIB, MIB};
 use ringfs_rpc::node::MemoryUsage;
 
-use crate::client::{assert_holds, blocks_of, connect};
+use crate::client::{assert_holds, blocks_of};
 use crate::harness::{Cluster, Node, Setup, eventually, random_bytes};
 use crate::transfer::Block;
 
@@ -18,7 +19,8 @@ fn start() -> (Cluster, Client) {
         datanode: |config| config.cache_memory = Some(ByteSize(BUDGET as u64)),
         ..Setup::default()
     });
-    let client = connect(&cluster);
+    let options = ClientOptions { shared_memory: false, ..ClientOptions::default() };
+    let client = Client::connect_with(&cluster.url(), options).unwrap();
     (cluster, client)
 }
 
@@ -36,10 +38,12 @@ fn usage_after(cluster: &Cluster, bytes: usize) -> MemoryUsage {
 /// The blocks of a file, for a reader of Hadoop's.
 fn blocks(cluster: &Cluster, client: &Client, path: &str) -> Vec<(Block, usize)> {
     let any = Block::new(cluster, 0);
-    let located = client.locate(path).unwrap().into_iter();
-    located
-        .map(|it| (Block { id: it.id, stamp: it.stamp, ..any.clone() }, it.len as usize))
-        .collect()
+    let blocks = client.locate(path).unwrap().into_iter().map(|located| {
+        let mut block = any.named(located.id);
+        block.stamp = located.stamp;
+        (block, located.len as usize)
+    });
+    blocks.collect()
 }
 
 fn read_as_hadoop(blocks: &[(Block, usize)]) -> Vec<u8> {

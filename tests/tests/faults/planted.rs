@@ -84,6 +84,9 @@ fn damage_behind_the_backs_of_real_clients_is_found() {
     let mut world = World::start(shape, &dir).unwrap();
     let calm = Plan { faults: Vec::new(), hold: Duration::from_millis(300) };
     run::round(&mut world, 1, &calm, &mut rng).unwrap();
+    // Their memory would still have the intact bytes.
+    world.cluster.datanodes().into_iter().for_each(|node| world.cluster.restart(node).unwrap());
+    world.cluster.wait_ready().unwrap();
     let (client, ledger) = (&world.operator, &world.ledgers[0]);
     let complaint = || read_back(&world).unwrap_err().to_string();
 

@@ -231,6 +231,7 @@ fn configure(cluster: &LocalCluster, shape: Shape) -> Verdict {
     for (index, node) in cluster.datanodes().into_iter().enumerate() {
         cluster.edit_datanode(node, |config| {
             config.shard_memory = ByteSize::mib(16);
+            config.cache_memory = Some(ByteSize::mib(8));
             config.scrub_period = Duration::from_secs(10);
             config.rack = format!("/rack-{}", index % shape.racks);
             config.devices = (1..=shape.devices).map(device).collect();
