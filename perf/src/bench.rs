@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use ringfs_cli::cluster::{self, LocalCluster, Network, Node};
 use ringfs_client::{Client, ClusterReport};
+use ringfs_core::config::DataNodeConfig;
 use ringfs_core::{Error, Result, ensure};
 
 use crate::data::Files;
@@ -20,6 +21,22 @@ use crate::waiter::Waiter;
 /// For the writes that only prepare a row.
 pub const FILL_STREAMS: usize = 1024;
 
+/// How a run differs from the usual one.
+#[derive(Clone)]
+pub struct Setup<'a> {
+    pub network: Option<Network>,
+    /// Changes the settings of each DataNode.
+    pub datanode: &'a dyn Fn(&mut DataNodeConfig),
+    /// Lets the clients read through shared memory, and not only over TCP.
+    pub shared_memory: bool,
+}
+
+impl Default for Setup<'_> {
+    fn default() -> Self {
+        Self { network: None, datanode: &|_| {}, shared_memory: false }
+    }
+}
+
 pub struct Bench<'a> {
     pub options: &'a Options,
     pub waiter: &'a Waiter,
@@ -27,6 +44,7 @@ pub struct Bench<'a> {
     pub url: String,
     /// Makes the leader write checkpoints back to back while a row runs.
     pub checkpointing: bool,
+    shared_memory: bool,
     run: u32,
     generator: Generator,
     /// The nodes are killed before their folder is removed.
@@ -36,17 +54,20 @@ pub struct Bench<'a> {
 impl<'a> Bench<'a> {
     pub fn start(
         options: &'a Options,
-        network: Option<Network>,
+        setup: Setup,
         waiter: &'a Waiter,
         sink: Sink<'a>,
     ) -> Result<Self> {
         let (url, own) = match &options.url {
             Some(url) => (url.clone(), None),
-            None => start_cluster(options, network).map(|own| (own.0.url(), Some(own)))?,
+            None => start_cluster(options, &setup).map(|own| (own.0.url(), Some(own)))?,
         };
-        let run = fastrand::u32(..);
-        let generator = waiter.wait(Generator::start(options.threads, &url, &Files::root(run)))?;
-        Ok(Self { options, waiter, sink, url, checkpointing: false, run, generator, own })
+        let (run, Setup { shared_memory, .. }) = (fastrand::u32(..), setup);
+        let root = Files::root(run);
+        let generator =
+            waiter.wait(Generator::start(options.threads, &url, &root, shared_memory))?;
+        let checkpointing = false;
+        Ok(Self { options, waiter, sink, url, checkpointing, shared_memory, run, generator, own })
     }
 
     pub fn client(&self) -> &Client {
@@ -56,6 +77,15 @@ impl<'a> Bench<'a> {
     /// The cluster, if this run started it.
     pub fn cluster(&mut self) -> Option<&mut LocalCluster> {
         self.own.as_mut().map(|(cluster, _)| cluster)
+    }
+
+    /// For a workload that refuses `--url`.
+    pub fn own_cluster(&mut self) -> &mut LocalCluster {
+        self.cluster().expect("it is this run's own")
+    }
+
+    pub fn shared_bytes(&self) -> u64 {
+        self.generator.shared_bytes()
     }
 
     /// Describes files of this run. With data, each must be able to get all its replicas.
@@ -143,16 +173,17 @@ impl<'a> Bench<'a> {
     pub fn reconnect(&mut self) -> Result<()> {
         self.cluster().map_or(Ok(()), LocalCluster::wait_ready)?;
         let root = Files::root(self.run);
-        self.generator =
-            self.waiter.wait(Generator::start(self.options.threads, &self.url, &root))?;
+        let start = Generator::start(self.options.threads, &self.url, &root, self.shared_memory);
+        self.generator = self.waiter.wait(start)?;
         Ok(())
     }
 
-    pub fn explain(&mut self, error: Error) -> Error {
-        match self.cluster() {
+    /// Runs a workload, and adds to its failure what the nodes said.
+    pub fn explained(mut self, workload: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        workload(&mut self).map_err(|error| match self.cluster() {
             Some(cluster) => explain(cluster, error),
             None => error,
-        }
+        })
     }
 
     async fn checkpoint_for_ever(&self, count: &Cell<u64>) -> Error {
@@ -195,18 +226,19 @@ impl Drop for Bench<'_> {
     }
 }
 
-pub fn start_cluster(
-    options: &Options,
-    network: Option<Network>,
-) -> Result<(LocalCluster, Scratch)> {
+pub fn start_cluster(options: &Options, setup: &Setup) -> Result<(LocalCluster, Scratch)> {
     let scratch = Scratch::new(&options.dir)?;
-    let cluster = LocalCluster::start(&cluster::Options {
+    let mut cluster = LocalCluster::prepare(&cluster::Options {
         namenodes: Some(options.namenodes),
         datanodes: Some(options.datanodes()),
         shards: options.shards,
-        network,
+        network: setup.network.clone(),
         ..cluster::Options::new(scratch.ringfs()?, scratch.cluster_dir())
     })?;
+    for node in cluster.datanodes() {
+        cluster.edit_datanode(node, setup.datanode)?;
+    }
+    cluster.start_all()?;
     Ok((cluster, scratch))
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
-use ringfs_client::Client;
+use ringfs_client::{Client, ClientOptions};
 use ringfs_core::{Result, error};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -113,7 +113,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub async fn start(url: String, root: String) -> Result<Self> {
+    pub async fn start(url: String, root: String, shared_memory: bool) -> Result<Self> {
         let (started, handle) = oneshot::channel();
         let (ends_thread, ended) = oneshot::channel();
         std::thread::Builder::new().name("load".into()).spawn(|| match waiter::runtime() {
@@ -125,7 +125,8 @@ impl Worker {
         })?;
         let runtime = handle.await.expect("the thread answers")?;
         let connect = runtime.spawn(async move {
-            let client = Client::connect(&url).await?;
+            let options = ClientOptions { shared_memory, ..ClientOptions::default() };
+            let client = Client::connect_with(&url, options).await?;
             // This also finds the leader before any clock starts.
             client.mkdir_all(&root).await.map(|()| client)
         });
@@ -137,10 +138,10 @@ pub struct Generator(Vec<Worker>);
 
 impl Generator {
     /// Connects each thread to the cluster, and creates the directory `root`.
-    pub async fn start(threads: usize, url: &str, root: &str) -> Result<Self> {
+    pub async fn start(threads: usize, url: &str, root: &str, shared_memory: bool) -> Result<Self> {
         let mut workers = Vec::new();
         for _ in 0..threads {
-            workers.push(Worker::start(url.into(), root.into()).await?);
+            workers.push(Worker::start(url.into(), root.into(), shared_memory).await?);
         }
         Ok(Self(workers))
     }
@@ -172,6 +173,11 @@ impl Generator {
             total.latency_ns += tally.latency_ns;
         }
         Ok(total)
+    }
+
+    /// The bytes that the clients have read through shared memory.
+    pub fn shared_bytes(&self) -> u64 {
+        self.0.iter().map(|worker| worker.client.shared_memory_bytes()).sum()
     }
 
     /// Ends the clients' sessions.

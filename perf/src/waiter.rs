@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::process::Stdio;
+use std::time::Duration;
 
 use ringfs_core::{Result, ensure, error};
 use tokio::process::Command;
@@ -33,6 +34,13 @@ impl Waiter {
                 _ = terminate.recv() => Err(error!(Unavailable, "terminated")),
                 outcome = work => outcome,
             }
+        })
+    }
+
+    pub fn pause(&self, time: Duration) -> Result<()> {
+        self.wait(async {
+            tokio::time::sleep(time).await;
+            Ok(())
         })
     }
 

@@ -106,7 +106,7 @@ impl<'a> Side<'a> {
         let deadline = Instant::now() + DELETE_TIMEOUT;
         while !self.servers.is_empty()? {
             ensure!(Instant::now() < deadline, Unavailable, "deleted blocks stay on the disk");
-            self.pause()?;
+            self.waiter.pause(POLL)?;
         }
         Ok(())
     }
@@ -116,7 +116,7 @@ impl<'a> Side<'a> {
         let deadline = Instant::now() + JIT_TIMEOUT;
         loop {
             let [before, _] = self.cpu_seconds();
-            self.pause()?;
+            self.waiter.pause(POLL)?;
             if self.cpu_seconds()[0] <= before || Instant::now() > deadline {
                 return Ok(());
             }
@@ -127,13 +127,6 @@ impl<'a> Side<'a> {
     pub fn cpu_seconds(&self) -> [f64; 2] {
         let pids = || self.servers.pids().into_iter().chain([self.driver.pid()]);
         [pids().map(process::jit_seconds).sum(), pids().filter_map(process::cpu_seconds).sum()]
-    }
-
-    fn pause(&self) -> Result<()> {
-        self.waiter.wait(async {
-            tokio::time::sleep(POLL).await;
-            Ok(())
-        })
     }
 
     fn run(&mut self, load: Load) -> Result<(Duration, Tally)> {

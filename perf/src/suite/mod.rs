@@ -13,8 +13,8 @@ use crate::options::Options;
 use crate::rounds::{self, Rounds};
 use crate::row::{Figure, Printer, Row};
 use crate::waiter::Waiter;
-use crate::workloads::Workload;
 use crate::workloads::failover::{self, Failover};
+use crate::workloads::{Workload, zipf};
 use fio::Job;
 
 const PREFILL_FILES: u64 = 1_000_000;
@@ -48,6 +48,9 @@ enum Case {
     Startup,
     Scale,
     Repair,
+    Local,
+    Cache,
+    Zipf,
     /// failover --java, with three trials
     FailoverJava,
     Failover,
@@ -83,6 +86,9 @@ impl Case {
             Self::Startup => Workload::Startup,
             Self::Scale => Workload::Scale,
             Self::Repair => Workload::Repair,
+            Self::Local => Workload::Local,
+            Self::Cache => Workload::Cache,
+            Self::Zipf => Workload::Zipf(zipf::DEFAULT),
             Self::FailoverJava => Workload::Failover(Failover { trials: 3, java: true }),
             Self::Failover => {
                 Workload::Failover(Failover { trials: failover::TRIALS, java: false })
@@ -105,7 +111,10 @@ impl Suite {
             let workload = case.configure(&mut options);
             let options = workload.shape(&options);
             let job = fio.as_ref().and_then(|_| Job::matching(workload, &options));
-            let count = if matches!(workload, Workload::Scale | Workload::Failover(_)) {
+            let count = if matches!(
+                workload,
+                Workload::Scale | Workload::Failover(_) | Workload::Zipf(_)
+            ) {
                 1
             } else {
                 self.rounds.count

@@ -1,5 +1,7 @@
 //! `write`, `read` and `randread`: large files.
 
+use std::time::Duration;
+
 use bytesize::ByteSize;
 use ringfs_client::{CreateOptions, FileReader};
 use ringfs_core::limits::KIB;
@@ -12,6 +14,9 @@ use crate::row::{GB_A_SECOND, OPS_A_SECOND};
 
 /// Also the number of files that random reads are spread over.
 pub const STREAMS: usize = 4;
+/// Passes that make a DataNode share its blocks, and the time that it gets after each.
+pub const LOCAL_WARM_UPS: usize = 3;
+const LOCAL_PAUSE: Duration = Duration::from_millis(200);
 /// The size of one write call.
 const WRITE_BYTES: usize = 128 * KIB;
 
@@ -23,6 +28,11 @@ pub fn file_len(total: ByteSize, count: usize) -> u64 {
 pub fn write(bench: &mut Bench, streams: usize) -> Result<()> {
     let files = bench.files("write", streams as u64, file_len(bench.options.size, streams))?;
     bench.measure("write", GB_A_SECOND, once(files), |stream| write_file(stream, files))?;
+    read_once(bench, files)
+}
+
+/// Reads each file, unmeasured.
+pub fn read_once(bench: &Bench, files: Files) -> Result<()> {
     bench.prepare(once(files), |stream| read_file(stream, files))
 }
 
@@ -30,8 +40,26 @@ pub fn read(bench: &mut Bench, streams: usize) -> Result<()> {
     let cold = cold_files(bench, streams)?;
     bench.measure("read-cold", GB_A_SECOND, once(cold), |stream| read_file(stream, cold))?;
     let hot = hot_files(bench, streams)?;
+    reread(bench, "read-hot", hot)
+}
+
+/// Both hot rows, through shared memory.
+pub fn local(bench: &mut Bench, streams: usize) -> Result<()> {
+    let hot = hot_files(bench, streams)?;
+    for _ in 0..LOCAL_WARM_UPS {
+        read_once(bench, hot)?;
+        bench.waiter.pause(LOCAL_PAUSE)?;
+    }
+    reread(bench, "read-local", hot)?;
     let plan = Plan::timed(streams, bench.options.duration);
-    bench.measure("read-hot", GB_A_SECOND, plan, |mut stream| async move {
+    bench.measure("randread-local", OPS_A_SECOND, plan, |stream| read_pages(stream, hot))?;
+    ensure!(bench.shared_bytes() > 0, Unavailable, "no byte came through shared memory");
+    Ok(())
+}
+
+fn reread(bench: &mut Bench, name: &str, hot: Files) -> Result<()> {
+    let plan = Plan::timed(hot.count as usize, bench.options.duration);
+    bench.measure(name, GB_A_SECOND, plan, |mut stream| async move {
         while !stream.is_late() {
             stream = read_file(stream, hot).await?;
         }
@@ -70,10 +98,10 @@ fn cold_files(bench: &mut Bench, count: usize) -> Result<Files> {
 
 fn hot_files(bench: &Bench, count: usize) -> Result<Files> {
     let files = written(bench, "hot", bench.options.hot_size, count)?;
-    bench.prepare(once(files), |stream| read_file(stream, files)).map(|()| files)
+    read_once(bench, files).map(|()| files)
 }
 
-async fn write_file(mut stream: Stream, files: Files) -> Result<Stream> {
+pub async fn write_file(mut stream: Stream, files: Files) -> Result<Stream> {
     let (file, mut buffer) = (stream.index, data::buffer(WRITE_BYTES));
     let options = CreateOptions { expected_len: Some(files.len), ..files.create };
     let mut writer = stream.client.create(&files.path(file), &options).await?;
@@ -109,16 +137,26 @@ pub async fn read_pages(mut stream: Stream, files: Files) -> Result<Stream> {
     while let Some(step) = stream.take_step() {
         let position = order.nth(step) * PAGE_BYTES as u64;
         let (file, offset) = (position / files.len, position % files.len);
-        let end = offset + PAGE_BYTES as u64;
-        let mut at = offset;
-        // One call, unless the cluster's block size cuts the page.
-        while at < end {
-            let piece = readers[file as usize].piece_at(at, (end - at) as usize).await?;
-            ensure!(!piece.is_empty(), Corrupt, "{} ends at {at}", files.path(file));
-            files.check_piece(file, at, &piece)?;
-            at += piece.len() as u64;
-        }
+        read_range(&mut readers[file as usize], files, file, offset, PAGE_BYTES).await?;
         stream.record(1);
     }
     Ok(stream)
+}
+
+/// Takes one call, unless a block ends within the range.
+pub async fn read_range(
+    reader: &mut FileReader,
+    files: Files,
+    file: u64,
+    mut offset: u64,
+    len: usize,
+) -> Result<()> {
+    let end = offset + len as u64;
+    while offset < end {
+        let piece = reader.piece_at(offset, (end - offset) as usize).await?;
+        ensure!(!piece.is_empty(), Corrupt, "{} ends at {offset}", files.path(file));
+        files.check_piece(file, offset, &piece)?;
+        offset += piece.len() as u64;
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! The workloads, each of which gives one or more rows.
 
+mod cache;
 pub mod failover;
 mod hsync;
 pub mod large;
@@ -7,10 +8,13 @@ mod repair;
 mod scale;
 mod small;
 mod startup;
+pub mod zipf;
 
+use bytesize::ByteSize;
+use ringfs_core::config::DataNodeConfig;
 use ringfs_core::{Result, ensure};
 
-use crate::bench::{Bench, FILL_STREAMS};
+use crate::bench::{Bench, FILL_STREAMS, Setup};
 use crate::options::Options;
 use crate::row::Sink;
 use crate::waiter::Waiter;
@@ -23,6 +27,8 @@ pub enum Workload {
     Read,
     /// Read 4 KiB at random, cold and hot
     Randread,
+    /// Read hot files through shared memory, whole and at random
+    Local,
     /// Write and read 4 KiB files
     Smallfiles,
     /// Create, stat, open, rename and delete empty files
@@ -43,14 +49,18 @@ pub enum Workload {
     Repair,
     /// Kill, freeze and cut off the leader, and time the gap in writes
     Failover(failover::Failover),
+    /// Scan past a hot set, and measure what the memory tier keeps and takes
+    Cache,
+    /// Read skewed files under the auto policy, on a fast and a slow device
+    Zipf(zipf::Zipf),
 }
 
 impl Workload {
     /// The operations in flight.
     pub fn streams(self, options: &Options) -> usize {
         options.streams.unwrap_or(match self {
-            Self::Write | Self::Read | Self::Repair => large::STREAMS,
-            Self::Randread => 32,
+            Self::Write | Self::Read | Self::Local | Self::Repair | Self::Cache => large::STREAMS,
+            Self::Randread | Self::Zipf(_) => 32,
             Self::Smallfiles | Self::Meta { .. } | Self::List => 64,
             Self::Hsync | Self::Startup | Self::Failover(_) => 1,
             Self::Scale => FILL_STREAMS,
@@ -65,14 +75,25 @@ impl Workload {
                 Options { datanodes: Some(repair::DATANODES), replication: 1, ..options }
             }
             Self::Failover(_) => Options { namenodes: failover::NAMENODES, ..options },
+            Self::Cache | Self::Zipf(_) => {
+                Options { datanodes: Some(1), replication: 1, ..options }
+            }
             _ => options,
         }
     }
 
     pub fn run(self, options: &Options, waiter: &Waiter, sink: Sink) -> Result<()> {
+        let needs_own_cluster = matches!(
+            self,
+            Self::Scale
+                | Self::Startup
+                | Self::Repair
+                | Self::Failover(_)
+                | Self::Cache
+                | Self::Zipf(_)
+        );
         ensure!(
-            options.url.is_none()
-                || !matches!(self, Self::Scale | Self::Startup | Self::Repair | Self::Failover(_)),
+            options.url.is_none() || !needs_own_cluster,
             InvalidArgument,
             "this workload starts and stops a cluster of its own; leave --url out"
         );
@@ -91,10 +112,22 @@ impl Workload {
             Self::Hsync => &|bench| hsync::run(bench, streams),
             Self::Scale => &|bench| scale::run(bench, streams, files(10_000_000)),
             Self::Repair => &|bench| repair::run(bench, files(100_000)),
+            Self::Local => &|bench| large::local(bench, streams),
+            Self::Cache => &|bench| cache::run(bench, files(200_000)),
+            Self::Zipf(zipf) => return zipf.run(options, streams, waiter, sink),
             Self::Failover(failover) => return failover.run(options, waiter, sink),
             Self::Startup => return startup::run(options, waiter, sink),
         };
-        let mut bench = Bench::start(options, None, waiter, sink)?;
-        workload(&mut bench).map_err(|error| bench.explain(error))
+        let datanode = |config: &mut DataNodeConfig| {
+            config.cache_memory = match self {
+                Self::Cache => Some(cache::budget(options)),
+                // The first measures the index, and the second the disk.
+                Self::Scale | Self::Repair => Some(ByteSize(0)),
+                _ => None,
+            };
+        };
+        let shared_memory = matches!(self, Self::Local);
+        let setup = Setup { network: None, datanode: &datanode, shared_memory };
+        Bench::start(options, setup, waiter, sink)?.explained(workload)
     }
 }

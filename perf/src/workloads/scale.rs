@@ -29,11 +29,7 @@ pub fn run(bench: &mut Bench, streams: usize, count: u64) -> Result<()> {
     let plan = Plan::counted(streams, count);
     bench.measure_each("scale-write", plan, move |client, file| files.write(client, file))?;
 
-    let rest = bench.options.duration;
-    bench.waiter.wait(async {
-        tokio::time::sleep(rest).await;
-        Ok(())
-    })?;
+    bench.waiter.pause(bench.options.duration)?;
     let full: u64 = each(bench, &datanodes, resident_bytes)?.iter().sum();
     let replicas = count * u64::from(bench.options.replication);
     let per_block = full.saturating_sub(empty) as f64 / replicas as f64;

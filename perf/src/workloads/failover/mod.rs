@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use ringfs_cli::cluster::{LocalCluster, Network, Node};
+use ringfs_cli::cluster::{Network, Node};
 use ringfs_client::transport::Connection;
 use ringfs_core::Result;
 use ringfs_rpc::members::ListMembers;
 use ringfs_rpc::{Hello, Role, Service};
 
 use self::watcher::{Stock, Watcher};
-use crate::bench::Bench;
+use crate::bench::{Bench, Setup};
 use crate::java::Java;
 use crate::load::{self, Plan};
 use crate::options::{Options, cores, up_to};
@@ -62,8 +62,8 @@ impl Failover {
         let compile = || Java::compile(None, HEAP, &options.dir, waiter);
         let java = self.java.then(compile).transpose()?;
         let network = Network::create()?;
-        let mut bench = Bench::start(options, Some(network.clone()), waiter, sink)?;
-        self.measure(&mut bench, &network, java).map_err(|error| bench.explain(error))
+        let setup = Setup { network: Some(network.clone()), ..Setup::default() };
+        Bench::start(options, setup, waiter, sink)?.explained(|it| self.measure(it, &network, java))
     }
 
     fn measure(self, bench: &mut Bench, network: &Network, java: Option<Java>) -> Result<()> {
@@ -96,13 +96,9 @@ impl Failover {
     }
 }
 
-fn cluster<'a>(bench: &'a mut Bench) -> &'a mut LocalCluster {
-    bench.cluster().expect("it is this run's own")
-}
-
 fn make_leader(bench: &mut Bench) -> Result<()> {
-    cluster(bench).wait_ready()?;
-    let address = cluster(bench).address(LEADER).to_owned();
+    bench.own_cluster().wait_ready()?;
+    let address = bench.own_cluster().address(LEADER).to_owned();
     bench.waiter.wait(async {
         tokio::time::sleep(REST).await;
         bench.client().failover(Some(&address)).await.map(drop)
@@ -118,7 +114,7 @@ fn watchers(
     let Some(java) = java else {
         return Ok(vec![Watcher::native(&bench.url, root, bench.waiter)?]);
     };
-    let cluster = cluster(bench);
+    let cluster = bench.own_cluster();
     let addresses = Vec::from_iter(cluster.namenodes().into_iter().map(|it| cluster.address(it)));
     let kinds = [Stock::OnFollower, Stock::Tuned].into_iter();
     let kinds = kinds.chain(has_untuned.then_some(Stock::Untuned));
@@ -146,15 +142,15 @@ fn trial(
     // So that the fault meets the heartbeats at any phase.
     look(REST.mul_f64(1.0 + fastrand::f64()))?;
     match fault {
-        Fault::Kill => cluster(bench).kill(LEADER),
-        Fault::Freeze => cluster(bench).freeze(LEADER),
+        Fault::Kill => bench.own_cluster().kill(LEADER),
+        Fault::Freeze => bench.own_cluster().freeze(LEADER),
         Fault::Cut => network.isolate(LEADER)?,
         Fault::Planned => drop(waiter.wait(bench.client().failover(None))?),
     }
     look(REST)?;
     match fault {
-        Fault::Kill => cluster(bench).restart(LEADER)?,
-        Fault::Freeze => cluster(bench).thaw(LEADER),
+        Fault::Kill => bench.own_cluster().restart(LEADER)?,
+        Fault::Freeze => bench.own_cluster().thaw(LEADER),
         Fault::Cut => network.heal()?,
         Fault::Planned => {}
     }
@@ -172,7 +168,11 @@ fn saturate(bench: &mut Bench) -> Result<()> {
     bench.checkpointing = true;
     let row = std::thread::scope(|scope| {
         for _ in 0..2 * cores() {
-            scope.spawn(|| while !is_over.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !is_over.load(Ordering::Relaxed) {
+                    std::hint::black_box(fastrand::u64(..));
+                }
+            });
         }
         let row = bench.row("saturated-create", OPS_A_SECOND, plan, |it| load::each(it, create));
         is_over.store(true, Ordering::Relaxed);
@@ -184,7 +184,7 @@ fn saturate(bench: &mut Bench) -> Result<()> {
 }
 
 fn term(bench: &mut Bench) -> Result<u64> {
-    let address = cluster(bench).address(LEADER).to_owned();
+    let address = bench.own_cluster().address(LEADER).to_owned();
     let role = Role::User(bench.client().user().into());
     let hello = Hello { service: Service::NameNode, cluster: None, role };
     bench.waiter.wait(async {

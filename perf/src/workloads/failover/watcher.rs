@@ -66,7 +66,7 @@ impl Watcher {
     /// Runs on a thread of its own, until it is dropped.
     pub fn native(url: &str, root: &str, waiter: &Waiter) -> Result<Self> {
         let (asks, asked) = mpsc::channel(1);
-        let worker = waiter.wait(Worker::start(url.into(), root.into()))?;
+        let worker = waiter.wait(Worker::start(url.into(), root.into(), false))?;
         worker.runtime.spawn(watch(worker.client.clone(), root.into(), asked));
         let client = Kind::Native { asks, _worker: worker };
         Ok(Self { name: "native", seen: Seen::default(), client })
