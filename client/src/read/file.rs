@@ -85,13 +85,15 @@ impl OpenFile {
         let blocks = RwLock::new(located.blocks.into_iter().map(Arc::new).collect());
         let mut file = Self { client, path: path.into(), attributes: located.attributes, blocks };
         if let Some(mut block) = located.open_block {
-            // Hadoop's writers flush without telling the NameNode, so even an empty block is asked.
-            let query = VisibleLength { block: block.id, stamp: block.stamp };
-            match file.query(&mut block, query, None).await {
-                Ok(len) => block.len = block.len.max(len),
-                // Its writer has dropped it meanwhile.
-                Err(error) if block.len == 0 && error.kind == ErrorKind::NotFound => {}
-                Err(error) => return Err(error),
+            // The NameNode hears of a native writer's first flush before that flush returns.
+            if block.len > 0 || located.has_hadoop_writer {
+                let query = VisibleLength { block: block.id, stamp: block.stamp };
+                match file.query(&mut block, query, None).await {
+                    Ok(len) => block.len = block.len.max(len),
+                    // Its writer has dropped it meanwhile.
+                    Err(error) if block.len == 0 && error.kind == ErrorKind::NotFound => {}
+                    Err(error) => return Err(error),
+                }
             }
             file.attributes.len = block.offset + block.len;
             file.blocks.get_mut().push(Arc::new(block));

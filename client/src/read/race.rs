@@ -70,7 +70,7 @@ async fn run<Q: Query>(
         if let Some(node) = nodes.get(next)
             && (awaited.is_empty() || (std::mem::take(&mut is_late) && may_hedge(node)))
         {
-            let (at, sent) = (next, late.take().map(|late| late.reply));
+            let (at, sent) = (next, late.take());
             running.push(async move { (at, ask(client, block, node, query, sent).await) });
             awaited.push(at);
             next += 1;
@@ -114,11 +114,11 @@ async fn ask<Q: Query>(
     block: &LocatedBlock,
     node: &NodeAddress,
     query: &Q,
-    sent: Option<BoxFuture<'_, Result<(Q::Reply, Bytes)>>>,
+    sent: Option<Late<'_, Q>>,
 ) -> Result<Q::Answer> {
     let attempt = async {
         let (reply, bulk) = match sent {
-            Some(sent) => sent.await?,
+            Some(sent) => sent.reply.await?,
             None => {
                 let connection = client.shared.datanodes.connection(node, block.id).await?;
                 connection.call_bulk(query, Bytes::new()).await?

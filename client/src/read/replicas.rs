@@ -44,9 +44,9 @@ pub(super) async fn pursue<Q: Query>(
         if query.is_divisible() && count(&[ErrorKind::Corrupt, ErrorKind::Io]) > 1 {
             return Err(unreadable(block, ErrorKind::Corrupt, failures));
         }
-        // A flush reaches every node of the chain, so one without a replica shows that there was none.
+        // One node alone may have lost its replica.
         if block.len == 0
-            && count(&[ErrorKind::MissingReplica]) > 0
+            && count(&[ErrorKind::MissingReplica]) == block.nodes.len().max(1)
             && let Some(answer) = query.if_unborn()
         {
             return Ok(answer);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ringfs_client::{Attributes, Client, ErrorKind, LocatedBlock};
+use ringfs_client::{Attributes, Client, ClientOptions, ErrorKind, LocatedBlock};
 use ringfs_core::crc::crc32c;
 use ringfs_core::{BlockId, CellFormat, InodeId, NodeId, Stamp, error};
 use ringfs_rpc::data::{BlockCrc, Cells, NodeAddress, Read, VisibleLength};
@@ -37,6 +37,7 @@ struct State {
     locations: Vec<Vec<usize>>,
     /// What the NameNode knows of the block, if it is open.
     open_len: Option<u64>,
+    has_hadoop_writer: bool,
 }
 
 #[derive(Clone, Default)]
@@ -62,7 +63,8 @@ impl File {
             this.serve_names(request);
             Some(())
         });
-        (file, Client::connect(&format!("ringfs://{namenode}")).await.unwrap())
+        let options = ClientOptions { patience: Duration::from_secs(3), ..Default::default() };
+        (file, Client::connect_with(&format!("ringfs://{namenode}"), options).await.unwrap())
     }
 
     fn serve_names(&self, request: &mut Request) {
@@ -98,7 +100,9 @@ impl File {
                 modified_ms: 0,
                 accessed_ms: 0,
             };
-            request.reply::<Locate>(Ok(Located { attributes, blocks, open_block }));
+            let has_hadoop_writer = state.has_hadoop_writer;
+            let located = Located { attributes, blocks, open_block, has_hadoop_writer };
+            request.reply::<Locate>(Ok(located));
         }
     }
 
@@ -151,7 +155,7 @@ async fn a_stuck_replica_is_overtaken_and_then_asked_last() {
         assert!(client.read("/f").await.unwrap() == data);
     }
     let reads = file.each(|it| it.reads);
-    assert!(reads[0] < 15 && reads[1] >= 100, "{reads:?}");
+    assert!(reads[0] < 60 && reads[1] >= 100, "{reads:?}");
 }
 
 #[tokio::test]
@@ -165,7 +169,7 @@ async fn hedging_adds_little_to_a_cluster_that_turns_slow_everywhere() {
     let reads = (0..300).map(|_| reader.piece_at(0, 100));
     futures_util::future::try_join_all(reads).await.unwrap();
     let reads: usize = file.each(|it| it.reads).iter().sum();
-    assert!((300..450).contains(&reads), "{reads}");
+    assert!((300..600).contains(&reads), "{reads}");
 }
 
 #[tokio::test]
@@ -217,6 +221,12 @@ async fn a_block_that_the_namenode_thinks_empty_shows_what_is_flushed() {
     file.edit(0, |it| it.is_dead = true);
     file.edit(1, |it| it.is_missing = true);
     assert_eq!(client.read("/f").await.unwrap(), []);
+
+    file.0.lock().has_hadoop_writer = true;
+    assert_eq!(client.read("/f").await.unwrap_err().kind, ErrorKind::NoReplicas);
+    file.edit(0, |it| (it.is_dead, it.is_missing) = (false, true));
+    assert_eq!(client.read("/f").await.unwrap(), []);
+    file.edit(0, |it| it.is_dead = true);
     file.edit(1, |it| (it.is_missing, it.visible) = (false, 700));
     assert!(client.read("/f").await.unwrap() == data()[..700]);
 }

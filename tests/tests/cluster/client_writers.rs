@@ -146,12 +146,14 @@ fn a_node_that_restarted_is_kept_when_the_others_die() {
 }
 
 #[test]
-fn an_idle_writer_lets_go_of_a_dead_node() {
-    let mut cluster = Cluster::start(4);
+fn an_idle_writer_renews_through_a_failover_and_lets_go_of_a_dead_node() {
+    let mut cluster = Cluster::with(Setup { namenodes: 3, datanodes: 4, ..Setup::default() });
     let client = connect(&cluster);
     let mut log = Log::start(&client, "/wal");
     log.write(77);
     let victim = holders(&cluster, "/wal")[1];
+    let leader = cluster.leader().unwrap();
+    cluster.freeze(leader);
     cluster.kill(victim);
     // The NameNode learns a block's last bytes when the block is closed.
     eventually("the block is ended", || {
