@@ -9,9 +9,11 @@ use super::RetryId;
 use crate::state::cow::Map;
 use crate::state::sessions::Answer;
 
-/// The log depends on these four.
+/// The log depends on these five.
 pub const MAX_BYTES: u64 = 64 * MIB as u64;
 pub const KEEP_MS: u64 = 10 * 60 * 1000;
+/// The most that one command can age the answers, since a leader's clock may jump.
+pub const MAX_STEP_MS: u64 = 10_000;
 /// What an entry takes beside its answer, at most.
 const ENTRY_BYTES: u64 = 144;
 /// The old entries that a new one clears away.
@@ -21,6 +23,9 @@ const EXPIRIES: usize = 4;
 pub struct RetriesHead {
     added: u64,
     bytes: u64,
+    /// The time of the last answer by its leader's clock, and by the one that ages answers.
+    wall_ms: u64,
+    clock_ms: u64,
 }
 
 #[derive(Clone, Default)]
@@ -41,7 +46,10 @@ impl Retries {
     }
 
     /// Adds the answer to a call that has none.
-    pub fn remember(&mut self, id: RetryId, answer: &Result<Answer>, time_ms: u64) {
+    pub fn remember(&mut self, id: RetryId, answer: &Result<Answer>, wall_ms: u64) {
+        let step_ms = wall_ms.saturating_sub(std::mem::replace(&mut self.head.wall_ms, wall_ms));
+        self.head.clock_ms += step_ms.min(MAX_STEP_MS);
+        let time_ms = self.head.clock_ms;
         let mut bytes =
             if matches!(answer, Ok(Answer::Done)) { Vec::new() } else { codec::encode(answer) };
         bytes.shrink_to_fit();

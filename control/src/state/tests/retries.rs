@@ -6,7 +6,7 @@ use ringfs_rpc::name::{Mkdir, Start};
 use super::cluster::{Cluster, create, delete, hadoop_create, kind, reloaded};
 use crate::state::Reply;
 use crate::state::hadoop::Request;
-use crate::state::hadoop::retries::KEEP_MS;
+use crate::state::hadoop::retries::{KEEP_MS, MAX_STEP_MS};
 
 #[test]
 fn a_retry_gets_its_first_answer_from_an_image_and_a_new_leader() {
@@ -46,11 +46,13 @@ fn a_late_copy_of_a_call_undoes_no_later_one() {
 }
 
 #[test]
-fn an_answer_is_kept_for_ten_minutes() {
+fn an_answer_is_kept_for_ten_minutes_though_the_clock_jumps() {
     let mut cluster = Cluster::new("a");
     let first = cluster.identified("c", Request::Create(hadoop_create("/first")));
     cluster.send(first.clone()).unwrap();
-    for (wait_ms, is_kept) in [(KEEP_MS, true), (1, false)] {
+    let jump = [(100 * KEEP_MS, true)].into_iter();
+    let steps = (1..KEEP_MS / MAX_STEP_MS).map(|_| (MAX_STEP_MS, true));
+    for (wait_ms, is_kept) in jump.chain(steps).chain([(1, false)]) {
         cluster.now.wall_ms += wait_ms;
         cluster.call(create("/f", Start::Closed)).unwrap();
         cluster.hadoop("", Request::Delete(delete("/f"))).unwrap();
