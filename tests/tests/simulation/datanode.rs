@@ -9,7 +9,7 @@ use futures_util::future::LocalBoxFuture;
 use ringfs_core::{BlockId, LeaderId, NodeId, Replica, ReplicaState, Result, error};
 use ringfs_dataplane::replicas::{Host, Replicas, SCRUB_SLICES, Work};
 use ringfs_nvme::{Buffer, Effort, Pool, Signal, Store, Writer};
-use ringfs_rpc::data::{Commit, Fence, Read, Seal, Write};
+use ringfs_rpc::data::{Commit, Fence, Read, Seal, Stage, Write};
 
 use crate::network::Connection;
 use crate::reporter;
@@ -205,6 +205,27 @@ impl DataNode {
         let mut bytes = vec![0; call.len as usize];
         reply.format.copy_data(&cells, (call.offset - reply.offset) as usize, &mut bytes);
         Ok(bytes)
+    }
+
+    /// Gives `target` an open replica for a Java writer, as `dataplane/src/shard/hadoop/whole.rs` does.
+    pub async fn transfer(self: Rc<Self>, known: Read, target: NodeId) -> Result<()> {
+        let (block, shard) = (known.block, self.shard(known.block));
+        let (replica, format) = shard.describe(block, known.stamp, known.len.into())?;
+        let (stamp, stage) = (replica.stamp, Stage::Copy { len: replica.len });
+        let (link, step) = (self.world.node(target).port.dial(), 4 * format.cell_data());
+        for offset in (0..replica.len).step_by(step as usize) {
+            let len = step.min(replica.len - offset) as u32;
+            let (found, cells) = shard.read_verified(Read { block, stamp, offset, len }).await?;
+            let commit = match replica.state {
+                _ if offset + step < replica.len => Commit::None,
+                ReplicaState::Finalized => Commit::Finalize,
+                _ => Commit::Sync,
+            };
+            let (len, downstream) = (found.len, Vec::new());
+            let call = Write { block, stamp, stage, format, offset, len, commit, downstream };
+            send(&link, call, cells[..].into()).await?;
+        }
+        Ok(())
     }
 
     pub async fn fence(self: Rc<Self>, call: Fence) -> Result<Option<Replica>> {

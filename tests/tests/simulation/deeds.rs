@@ -11,6 +11,8 @@ pub enum Deed<'a> {
     Delete(&'a str),
     Rename(&'a str, &'a str),
     Truncate(&'a str, u64),
+    /// The target, and its one source.
+    Concat(&'a str, &'a str),
     /// Only the holder of the lease may do it.
     Write(Handle),
     Other,
@@ -29,6 +31,7 @@ impl<'a> Deed<'a> {
             Request::Delete(call) => Self::Delete(&call.path),
             Request::Rename(call) => Self::Rename(&call.from, &call.to),
             Request::Truncate(call) => Self::Truncate(&call.path, call.len),
+            Request::Concat(call) => Self::Concat(&call.target, &call.sources[0]),
             Request::AddBlock(call) => Self::Write(call.handle),
             Request::AbandonBlock(call) => Self::Write(call.handle),
             Request::ReserveStamp(call) => Self::Write(call.handle),
@@ -47,6 +50,7 @@ impl<'a> Deed<'a> {
             Delete(call) => Self::Delete(&call.path),
             Move { from, to } | Rename { from, to, .. } => Self::Rename(from, to),
             Truncate(call) => Self::Truncate(&call.path, call.len),
+            Concat(call) => Self::Concat(&call.target, &call.sources[0]),
             AddBlock { file: Target::Id(file), .. } | Sync { file: Target::Id(file), .. } => {
                 Self::Write(hadoop_handle(*file, session))
             }

@@ -111,9 +111,10 @@ fn a_seed_repeats_exactly() {
 
 #[track_caller]
 fn assert_noticed(plant: Plant, symptom: &str) {
-    let mut failures =
-        (0..PLANTED_SEEDS).filter_map(|seed| simulate(seed, Some(plant), false).err());
-    assert!(failures.any(|message| message.contains(symptom)), "no seed says: {symptom}");
+    let fails =
+        |seed: &u64| simulate(*seed, Some(plant), false).is_err_and(|it| it.contains(symptom));
+    let seed = (0..PLANTED_SEEDS).find(fails).unwrap_or_else(|| panic!("no seed says: {symptom}"));
+    println!("seed {seed} notices {plant:?}");
 }
 
 #[test]
@@ -144,6 +145,11 @@ fn an_order_that_deletes_too_much_is_noticed() {
 #[test]
 fn a_skipped_vouch_is_noticed() {
     assert_noticed(Plant::SkippedVouch, "a needed copy");
+}
+
+#[test]
+fn a_discard_that_skips_the_leader_check_is_noticed() {
+    assert_noticed(Plant::SkippedAuthority, "a needed copy");
 }
 
 #[test]

@@ -35,7 +35,7 @@ type Files = Rc<[Result<Located>]>;
 /// A file from one opening or truncation to the next.
 #[derive(Default)]
 struct Version {
-    /// Zero after a truncation.
+    /// Zero after a truncation or a concatenation.
     lease: u64,
     /// The whole file, with all that its writer has tried to add.
     bytes: Vec<u8>,
@@ -280,6 +280,17 @@ impl Oracle {
             Deed::Rename(from, to) => {
                 count("file renamed");
                 names[position(to)] = names[position(from)].take();
+            }
+            Deed::Concat(target, source) => {
+                count("files concatenated");
+                names[position(source)] = None;
+                let [target, source] =
+                    [target, source].map(|it| self.file(it).expect("it was there").attributes);
+                let added = self.latest(source.id).bytes[..source.len as usize].to_vec();
+                let versions = self.versions.get_mut(&target.id).expect("somebody created it");
+                let version = succeed(versions, target.len, 0, target.len);
+                version.bytes.extend(added);
+                version.close(target.len + source.len);
             }
             Deed::Write(handle) => {
                 assert!(self.version(handle).closed_at.is_none(), "a file has two writers");

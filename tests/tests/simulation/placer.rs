@@ -1,8 +1,9 @@
 //! A writer's calls to the NameNode, as each kind of client makes them.
 
-use ringfs_control::state::Reply;
 use ringfs_control::state::hadoop::{self, Acked, Request};
+use ringfs_control::state::{Reply, State};
 use ringfs_core::{BlockId, ErrorKind, NodeId, Result, Stamp};
+use ringfs_rpc::data::NodeAddress;
 use ringfs_rpc::name::{
     AbandonBlock, AddBlock, Append, Complete, Create, Handle, LocatedBlock, Opened, ReserveStamp,
     Target, UpdateBlock, Written,
@@ -11,6 +12,7 @@ use ringfs_rpc::name::{
 use crate::deeds::hadoop_handle;
 use crate::runtime::{now_ms, one_in, skewed, sleep};
 use crate::session::Session;
+use crate::world::{USER, now};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -103,6 +105,17 @@ impl Placer<'_> {
             }
             _ => self.hadoop(|_| Request::ReserveStamp { block }).await,
         }
+    }
+
+    /// Another node for the chain of the open block.
+    pub async fn spare(&self, chain: &[NodeAddress]) -> Result<Option<NodeAddress>> {
+        let (client, file) = (self.session.name.clone(), Target::Id(self.handle.file));
+        let (chain, failed): (Vec<_>, _) =
+            (chain.iter().map(|it| it.id).collect(), self.failed.clone());
+        let ask = move |state: &mut State| {
+            state.additional_nodes(&USER.into(), &client, &file, &chain, &failed, 1, now())
+        };
+        Ok(self.session.ask_leader(ask).await?.pop())
     }
 
     /// Records a new stamp and chain.

@@ -76,7 +76,9 @@ pub async fn read(session: &Session, path: &'static str, extent: Extent) -> Resu
     let located = located?;
     let (file, mut len, mut blocks) =
         (located.attributes.id, located.attributes.len, located.blocks);
-    if let Some(mut block) = located.open_block {
+    // Only a native writer always tells the NameNode of a block's first flush.
+    if let Some(mut block) = located.open_block.filter(|it| it.len > 0 || located.has_hadoop_writer)
+    {
         let call = VisibleLength { block: block.id, stamp: block.stamp };
         let visible = async move |it: Rc<DataNode>| it.shard(call.block).visible_length(call).await;
         match ask(session, &block, visible).await {

@@ -4,20 +4,32 @@ use std::rc::Rc;
 
 use ringfs_core::{ErrorKind, Result};
 use ringfs_rpc::data::NodeAddress;
-use ringfs_rpc::repair::{BalanceDisks, Discard, Fetch, Finding, Lend, Vouch};
+use ringfs_rpc::repair::{Authority, BalanceDisks, Discard, Fetch, Finding, Lend, Vouch};
 
 use crate::copies;
 use crate::datanode::{DataNode, buffer};
-use crate::runtime::{count, note, spawn};
+use crate::network::LATEST_MS;
+use crate::runtime::{count, note, now_ms, one_in, random, sleep, spawn};
 use crate::world::Plant;
 
 const PATIENCE_MS: u64 = 2000;
 
 impl DataNode {
+    /// Orders often wait in the storm, so that later ones overtake them.
+    async fn dawdle(&self) {
+        let due_ms = now_ms() + if one_in(4) { random(0..LATEST_MS) } else { 0 };
+        while now_ms() < due_ms && !self.world.is_calm.get() {
+            sleep(500).await;
+        }
+    }
+
     pub async fn fetch(self: Rc<Self>, call: Fetch) -> Result<()> {
         let (world, block) = (&self.world, call.block.id);
         if world.has(Plant::SkippedFetch) {
             return Ok(());
+        }
+        if one_in(3) {
+            self.dawdle().await;
         }
         let lend = async |source: &NodeAddress, call: Lend| {
             let serve = move |it: Rc<Self>| async move {
@@ -62,7 +74,12 @@ impl DataNode {
         outcome
     }
 
-    pub async fn discard(self: Rc<Self>, call: Discard) -> Result<()> {
+    pub async fn discard(self: Rc<Self>, mut call: Discard) -> Result<()> {
+        self.dawdle().await;
+        if self.world.has(Plant::SkippedAuthority) {
+            let leader = self.world.node(self.id).leader.get();
+            call.authority = Authority { leader, serial: u64::MAX };
+        }
         let removal = self.shard(call.block.id).discard(call);
         let outcome = copies::guard(&self.world, self.id, call.block.id, removal).await;
         note(format_args!("node {}: {call:?} gives {outcome:?}", self.id.0));

@@ -21,11 +21,20 @@ const PATIENCE_MS: u64 = 5000;
 /// Small, so that a full report has many parts.
 const BATCH: usize = 6;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Register,
+    Heartbeat,
+    Report,
+}
+
 struct Link<'a> {
     node: &'a Rc<DataNode>,
     member: usize,
     connection: Connection<Member>,
     serial: u64,
+    /// The member took a report without knowing that it had applied the log.
+    is_ahead: Rc<Cell<bool>>,
     /// The hurries that it has followed.
     hurries: Cell<u64>,
 }
@@ -34,26 +43,34 @@ pub async fn run(node: Rc<DataNode>, member: usize) {
     loop {
         let connection = node.world.members[member].port.dial();
         let (serial, hurries) = (random(0..u64::MAX), node.agent.hurries.clone());
-        report(&Link { node: &node, member, connection, serial, hurries }, member, BATCH).await;
+        let link =
+            Link { node: &node, member, connection, serial, is_ahead: Rc::default(), hurries };
+        report(&link, member, BATCH).await;
         node.shards.iter().for_each(|shard| shard.listen(member, false));
         sleep(random(5..1000)).await;
     }
 }
 
 impl Link<'_> {
-    /// All calls but heartbeats wait as a query does, so that they are never ahead of the log.
+    /// Serves a call as the NameNode's server does.
     async fn call<T: 'static>(
         &self,
-        waits: bool,
+        kind: Kind,
         serve: impl FnOnce(&mut State) -> Result<T> + 'static,
     ) -> Result<T> {
-        let (id, serial) = (self.node.id, self.serial);
+        let (id, serial, is_ahead) = (self.node.id, self.serial, self.is_ahead.clone());
         let serve = move |member: Rc<Member>| async move {
-            if waits {
-                member.barrier().await?;
+            if kind != Kind::Heartbeat {
+                is_ahead.set(is_ahead.get() || member.barrier().await.is_err());
+            } else if is_ahead.get() && member.barrier().await.is_ok() {
+                count("report ahead of the log");
+                member.links.borrow_mut().remove(&id);
+            }
+            if kind == Kind::Register {
+                member.links.borrow_mut().insert(id, serial);
             }
             let is_latest = member.links.borrow().get(&id) == Some(&serial);
-            ensure!(is_latest, Unavailable, "the node has registered on another connection");
+            ensure!(is_latest, Unavailable, "the node must register first");
             member.drive(serve)
         };
         self.connection.call(PATIENCE_MS, serve).await
@@ -93,19 +110,13 @@ impl Line for Link<'_> {
         let (id, host) = (self.node.id, self.node.world.node(self.node.id));
         let (address, rack) = (host.address(), host.rack.clone());
         let call = Register { address, rack, shards: self.shards(), pid: self.node.pid, status };
-        let serial = self.serial;
-        let serve = move |member: Rc<Member>| async move {
-            member.barrier().await?;
-            member.drive(|state| state.register(id, call, now()))?;
-            member.links.borrow_mut().insert(id, serial);
-            Ok(())
-        };
-        self.connection.call(PATIENCE_MS, serve).await
+        self.call(Kind::Register, move |state| state.register(id, call, now())).await
     }
 
     async fn heartbeat(&self, status: Heartbeat) -> Result<Orders> {
         let (id, world) = (self.node.id, &self.node.world);
-        let mut orders = self.call(false, move |state| state.heartbeat(id, status, now())).await?;
+        let mut orders =
+            self.call(Kind::Heartbeat, move |state| state.heartbeat(id, status, now())).await?;
         for order in &mut orders.delete {
             if world.has(Plant::WideDeletions) {
                 order.max_stamp = Stamp::MAX;
@@ -121,7 +132,7 @@ impl Line for Link<'_> {
 
     async fn block_report(&self, call: BlockReport) -> Result<()> {
         let (id, member) = (self.node.id, self.member);
-        self.call(true, move |state| {
+        self.call(Kind::Report, move |state| {
             note(format_args!("member {member} hears from node {}: {call:?}", id.0));
             state.block_report(id, &call, now())
         })
@@ -131,7 +142,7 @@ impl Line for Link<'_> {
     async fn damage_report(&self, call: DamageReport) -> Result<()> {
         let (id, member) = (self.node.id, self.member);
         count("damage reported");
-        self.call(true, move |state| {
+        self.call(Kind::Report, move |state| {
             note(format_args!("member {member} hears from node {}: {call:?}", id.0));
             state.damage_report(id, &call, now())
         })

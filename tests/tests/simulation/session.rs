@@ -17,7 +17,7 @@ const PATIENCE_MS: u64 = 15_000;
 pub struct Session {
     pub world: Rc<World>,
     /// The name that holds its leases, if it speaks Hadoop's protocol.
-    name: String,
+    pub name: String,
     pub id: SessionId,
     sequence: Cell<u64>,
     /// The member that it believes to lead.

@@ -11,7 +11,7 @@ use crate::workload::{self, Role};
 use crate::world::{HARD_LIMIT_MS, MemberHost, NodeHost, Presence, SKEW_MS, World};
 use crate::{copies, datanode, log, member};
 
-const STORM_MS: u64 = 40_000;
+const STORM_MS: u64 = 50_000;
 const ROLES: [Role; 6] =
     [Role::Writer, Role::Writer, Role::HadoopWriter, Role::Reader, Role::Reader, Role::Meddler];
 
@@ -261,7 +261,7 @@ impl Storm {
         if !self.world.nodes_that_are(Presence::Gone).is_empty() {
             add_node(&self.world);
         }
-        for host in self.world.nodes.iter().filter(|host| host.needs_restart.get()) {
+        for host in self.world.nodes.iter().filter(|host| host.port.server().is_none()) {
             self.world.stop_node(host, false);
         }
         restart(&self.world, 1);

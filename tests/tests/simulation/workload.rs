@@ -8,7 +8,8 @@ use ringfs_control::state::hadoop::Request;
 use ringfs_core::{ErrorKind, Result};
 use ringfs_rpc::data::Commit;
 use ringfs_rpc::name::{
-    Changes, Create, Delete, Opened, RecoverLease, Release, Rename, SetAttributes, Start, Truncate,
+    Changes, Concat, Create, Delete, Opened, RecoverLease, Release, Rename, SetAttributes, Start,
+    Truncate,
 };
 
 use crate::placer::{self, Dialect};
@@ -25,7 +26,7 @@ pub enum Role {
     Writer,
     HadoopWriter,
     Reader,
-    /// Recovers leases, truncates, renames, deletes and changes replication.
+    /// Recovers leases, truncates, renames, concatenates, deletes and changes replication.
     Meddler,
 }
 
@@ -108,7 +109,7 @@ async fn meddle(session: &Session, path: &str) -> Result<()> {
     let last_block = file.as_ref().and_then(|file| file.blocks.last()).map_or(0, |it| it.offset);
     let (path, to, overwrite) = (path.to_owned(), pick(&PATHS).to_string(), one_in(2));
     let (len, replication) = (len + 1 - skewed(len + 1), *pick(&REPLICATIONS));
-    let request = match random(0..14) {
+    let request = match random(0..15) {
         0 => Request::Delete(Delete { path, recursive: false }),
         1 => Request::Truncate(Truncate { path, len: last_block }),
         2..5 => Request::Truncate(Truncate { path, len }),
@@ -117,6 +118,7 @@ async fn meddle(session: &Session, path: &str) -> Result<()> {
             path: pick(&PATHS).to_string(),
             replication: replication.into(),
         },
+        11 => Request::Concat(Concat { target: path, sources: vec![to] }),
         _ => Request::RecoverLease(RecoverLease { path }),
     };
     if one_in(3) {
@@ -125,6 +127,7 @@ async fn meddle(session: &Session, path: &str) -> Result<()> {
     match request {
         Request::Delete(call) => session.mutate(call).await,
         Request::Truncate(call) => session.mutate(call).await,
+        Request::Concat(call) => session.mutate(call).await,
         Request::RecoverLease(call) => session.mutate(call).await,
         Request::Rename { from, to, .. } => session.mutate(Rename { from, to, overwrite }).await,
         Request::SetReplication { path, .. } => {

@@ -46,6 +46,8 @@ pub enum Plant {
     FlippedByte,
     /// DataNodes vouch for replicas without looking at them.
     SkippedVouch,
+    /// DataNodes discard a replica whichever leader ordered it, and whenever.
+    SkippedAuthority,
     /// DataNodes say that they have fetched a block, and have not.
     SkippedFetch,
     /// A leader answers reads without asking whether it still leads.

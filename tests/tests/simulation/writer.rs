@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 
 use futures_util::future::LocalBoxFuture;
 use ringfs_core::{CellFormat, Culprit, Error, ErrorKind, Result, Stamp};
-use ringfs_rpc::data::{Commit, Stage, Write};
+use ringfs_rpc::data::{Commit, Read, Stage, Write};
 use ringfs_rpc::name::{LocatedBlock, Opened, Written};
 
 use crate::datanode::{self, DataNode};
 use crate::network::Connection;
 use crate::placer::{Dialect, Placer};
 use crate::reader;
-use crate::runtime::{count, now_ms, one_in, skewed, sleep};
+use crate::runtime::{count, now_ms, one_in, pick, skewed, sleep};
 use crate::session::Session;
 use crate::world::Plant;
 
@@ -233,6 +233,9 @@ impl Chain {
                 let position = self.blame(placer, &failure);
                 if self.block.nodes.len() > 1 {
                     self.block.nodes.remove(position);
+                    if placer.dialect == Dialect::Java {
+                        self.replace_node(placer).await?;
+                    }
                 } else if failure.kind == ErrorKind::Unavailable && now_ms() < deadline_ms {
                     sleep(skewed(1000)).await;
                 } else {
@@ -245,6 +248,19 @@ impl Chain {
                 return placer.update(self.written()).await;
             }
         }
+    }
+
+    /// Has a survivor copy the block to a spare node. It goes on without one if that fails.
+    async fn replace_node(&mut self, placer: &Placer<'_>) -> Result<()> {
+        let Some(spare) = placer.spare(&self.block.nodes).await? else { return Ok(()) };
+        let (block, stamp, target) = (self.block.id, self.block.stamp, spare.id);
+        let known = Read { block, stamp, offset: 0, len: self.acked as u32 };
+        let source = placer.session.world.node(pick(&self.block.nodes).id).port.dial();
+        if source.call(PATIENCE_MS, move |node| node.transfer(known, target)).await.is_ok() {
+            count("node replaced in a pipeline");
+            self.block.nodes.push(spare);
+        }
+        Ok(())
     }
 
     /// Reopens the replicas under `stamp`.
