@@ -157,6 +157,8 @@ messages! {
         pub blocks: Vec<LocatedBlock>,
         /// The block that is being written, whatever the offset. Its DataNodes know its length.
         pub open_block: Option<LocatedBlock>,
+        /// Its writer is one of Hadoop's, which may have flushed to it while its `len` is still zero.
+        pub has_hadoop_writer: bool,
     }
 
     pub struct Summarize {

@@ -39,7 +39,6 @@ impl State {
             Op::Close(sealed) => self.close_recovered(&sealed, time_ms),
             Op::Reclaim => self.reclaim_slice(time_ms),
         }
-        self.early.is_due = true;
         self.propose_reclaim();
         applied
     }

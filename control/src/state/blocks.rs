@@ -267,12 +267,13 @@ impl Blocks {
     }
 
     /// Closes a block that `holders` have finalized. Its other replicas go if they are older,
-    /// unless every holder is damaged.
+    /// unless every holder is damaged. `first_stamp` is the one with which it was opened.
     pub fn close(
         &mut self,
         nodes: &mut Nodes,
         id: BlockId,
         (stamp, len): (Stamp, u32),
+        first_stamp: Stamp,
         holders: &[NodeId],
     ) {
         let holders = fresh_hints(nodes, holders);
@@ -283,11 +284,14 @@ impl Blocks {
         for hint in &holders {
             self.clear_damage(nodes, id, hint.node(), |damage| damage == Damage::Length);
         }
-        if holders.iter().all(|hint| self.is_corrupt(id, hint.node())) {
-            return;
-        }
-        for node in dropped(&before.expect("the block exists"), &holders) {
-            nodes.order(node, older_than(id, stamp));
+        let before = before.expect("the block exists");
+        // Repair may have moved a replica under the same stamp, so only its node knows its worth.
+        if stamp == first_stamp || holders.iter().all(|hint| self.is_corrupt(id, hint.node())) {
+            for node in dropped(&before, &holders).chain(dropped(&holders, &before)) {
+                nodes[node].report_due_ms = 0;
+            }
+        } else {
+            dropped(&before, &holders).for_each(|node| nodes.order(node, older_than(id, stamp)));
         }
     }
 

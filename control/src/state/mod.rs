@@ -7,6 +7,7 @@
 //! - Queries read applied state. Making them linearizable is the driver's job.
 //! - Hadoop's clients take the same ways, with the calls and the queries of [`hadoop`].
 //! - Every member takes the calls of DataNodes, and calls [`State::tick`] about every 100 ms.
+//!   Before a registration or a report it catches up with the log, whose entries could undo them.
 //! - After any of these, it drains [`State::poll`], and calls [`State::work`] when it has time.
 
 mod access;
@@ -16,7 +17,6 @@ mod blocks;
 mod caller;
 mod command;
 mod cow;
-mod early;
 pub mod hadoop;
 mod image;
 mod inspect;
@@ -52,7 +52,6 @@ use ringfs_rpc::data::{Fence, NodeAddress, Seal};
 use ringfs_rpc::repair::{BalanceDisks, Discard, Fetch, Vouch};
 
 use self::blocks::Blocks;
-use self::early::Early;
 use self::hadoop::retries::Retries;
 use self::leader::Leader;
 use self::leases::Leases;
@@ -107,7 +106,6 @@ pub enum Applied {
 /// What the driver must do. Only a leader has actions. Losing a proposal, a call or its outcome is
 /// safe: it is made again after a timeout.
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "actions are few, and short-lived")]
 pub enum Action {
     /// Log it.
     Propose(Command),
@@ -180,7 +178,6 @@ pub struct State {
     settings: Settings,
     nodes: Nodes,
     sweep: Sweep,
-    early: Early,
     heritage: Heritage,
     leader: Option<Leader>,
     /// Empty unless it leads.
@@ -213,7 +210,6 @@ impl State {
             settings,
             nodes,
             sweep,
-            early: Early::default(),
             heritage: Heritage::default(),
             leader: None,
             repairs: Repairs::default(),

@@ -73,7 +73,8 @@ impl State {
             .collect::<Result<_>>()?;
         let last = growing.and_then(|_| namespace.last_extent(slot));
         let open_block = last.map(located).transpose()?;
-        Ok(Located { attributes, blocks, open_block })
+        let has_hadoop_writer = self.stored.leases.get(slot).is_some_and(|it| it.client.is_some());
+        Ok(Located { attributes, blocks, open_block, has_hadoop_writer })
     }
 
     /// As [`State::locate`], but a follower that knows no good replica of a block gives `NotLeader`.

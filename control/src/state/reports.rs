@@ -42,8 +42,6 @@ enum Verdict {
 }
 
 impl State {
-    /// Call it once this member has caught up with the log. An old entry that is applied after the
-    /// full report would name replicas that are gone.
     pub fn register(&mut self, node: NodeId, call: Register, now: Now) -> Result<()> {
         self.check_allowed(node, &call.address)?;
         self.wake(now);
@@ -74,19 +72,16 @@ impl State {
         if let ReportPart::Full { first, last } = call.part {
             node.hear_report(now.steady_ms);
             if first {
-                node.known.epoch = node.known.epoch.wrapping_add(1);
-                (node.census, node.missed_orders) = (Census::Reporting, false);
+                node.begin_census();
             }
             if last && node.census == Census::Reporting {
                 node.census = Census::Reported { due_ms: now.steady_ms + CHANGES_LAG_MS };
             }
         }
         for replica in &call.replicas {
-            self.keep_if_early(position, replica);
             self.take_replica(position, replica, now);
         }
         for &block in &call.removed {
-            self.keep_removal_if_early(position, block);
             self.stored.blocks.forget(&self.nodes, block, position);
         }
         let node = &mut self.nodes[position];
@@ -99,21 +94,16 @@ impl State {
         check_batch(call.replicas.len())?;
         let position = self.registered(node)?;
         self.wake(now);
+        let blocks = &mut self.stored.blocks;
         for replica in &call.replicas {
-            self.keep_damage_if_early(position, replica.block);
-            self.take_damage(position, replica);
+            if blocks.table.get(&replica.block).is_some_and(|block| block.stamp <= replica.stamp) {
+                blocks.mark_corrupt(&self.nodes, replica.block, position, Damage::Checksum);
+            }
         }
         Ok(())
     }
 
-    pub(super) fn take_damage(&mut self, node: u16, replica: &Replica) {
-        let blocks = &mut self.stored.blocks;
-        if blocks.table.get(&replica.block).is_some_and(|block| block.stamp <= replica.stamp) {
-            blocks.mark_corrupt(&self.nodes, replica.block, node, Damage::Checksum);
-        }
-    }
-
-    pub(super) fn take_replica(&mut self, node: u16, replica: &Replica, now: Now) {
+    fn take_replica(&mut self, node: u16, replica: &Replica, now: Now) {
         let (blocks, id) = (&mut self.stored.blocks, replica.block);
         let fresh = Hint::fresh(&self.nodes, node);
         let verdict = blocks.edit(&self.nodes, id, |block, hints| {
@@ -220,14 +210,13 @@ impl State {
     pub(super) fn tick_nodes(&mut self, now_ms: u64) {
         self.nodes.started_ms.get_or_insert(now_ms);
         self.judge_nodes();
-        self.tick_early();
         self.judge_spared();
         if self.sweep.next.is_some() {
             return;
         }
         for node in &mut self.nodes.all {
             match node.census {
-                Census::Sweeping => node.census = Census::Swept,
+                Census::Sweeping => node.end_census(),
                 Census::Reported { due_ms } if due_ms <= now_ms => {
                     (node.census, self.sweep.is_wanted) = (Census::Sweeping, true);
                 }
@@ -244,7 +233,7 @@ impl State {
     pub fn work(&mut self) -> bool {
         let actions = |state: &Self| state.leader.as_ref().map_or(0, |it| it.actions.len());
         let before = actions(self);
-        self.judge_early() | self.sweep_slice() | self.plan_repairs() || actions(self) > before
+        self.sweep_slice() | self.plan_repairs() || actions(self) > before
     }
 
     fn sweep_slice(&mut self) -> bool {

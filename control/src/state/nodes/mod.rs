@@ -26,6 +26,8 @@ pub const MAX_NODES: usize = (1 << 14) - 1;
 pub const DEAD_MS: u64 = 5000;
 /// A node sends a full report this often, and each later position a second later.
 const RECOUNT_MS: u64 = 6 * 3600 * 1000;
+/// A hint has two bits of epoch. With more epochs in use, a wrong hint could pass for a fresh one.
+const MAX_UNSWEPT: u8 = 3;
 /// The orders that wait for one node. It finds the rest through a full report.
 pub const MAX_DELETIONS: usize = 16 * MAX_REPORT_BATCH;
 
@@ -38,6 +40,8 @@ pub struct Known {
     pub rack: String,
     /// Counts its full reports.
     pub epoch: u8,
+    /// Those that have begun since its hints were last swept.
+    unswept: u8,
     /// Its replicas do not count. A node that is not heard yet after a start is not dead.
     pub is_dead: bool,
     pub duty: Duty,
@@ -102,6 +106,8 @@ pub struct Node {
     pub has_reported: bool,
     /// It has run without a break since before the block of this sequence was created.
     running_since: u64,
+    /// Since that break, a sweep has removed the hints that it did not confirm.
+    pub is_confirmed: bool,
     pub standing: Standing,
     /// Its duty lets it take new blocks.
     pub is_on_duty: bool,
@@ -123,6 +129,23 @@ impl Node {
 
     pub fn hear(&mut self, status: Heartbeat, now_ms: u64) {
         (self.status, self.heard_ms, self.placed) = (status, Some(now_ms), 0);
+    }
+
+    pub fn begin_census(&mut self) {
+        let known = &mut self.known;
+        known.epoch = known.epoch.wrapping_add((known.unswept < MAX_UNSWEPT).into());
+        known.unswept = known.unswept.saturating_add(1);
+        (self.census, self.missed_orders) = (Census::Reporting, false);
+    }
+
+    /// A report that had no epoch of its own has disproved too little, so another is needed.
+    pub fn end_census(&mut self) {
+        self.census = Census::Swept;
+        if std::mem::take(&mut self.known.unswept) > MAX_UNSWEPT {
+            self.report_due_ms = 0;
+        } else {
+            self.is_confirmed = true;
+        }
     }
 
     /// A node that sends a long report is not silent.
@@ -232,6 +255,7 @@ impl Nodes {
             first_heard_ms: None,
             has_reported: false,
             running_since: u64::MAX,
+            is_confirmed: false,
             standing: Standing::Away,
             is_on_duty: true,
             assigned_ms: 0,
@@ -248,7 +272,15 @@ impl Nodes {
     pub fn intern(&mut self, id: NodeId) -> Option<u16> {
         self.position(id).or_else(|| {
             let (address, rack) = Default::default();
-            let known = Known { id, address, rack, epoch: 0, is_dead: false, duty: Duty::Serve };
+            let known = Known {
+                id,
+                address,
+                rack,
+                epoch: 0,
+                unswept: 0,
+                is_dead: false,
+                duty: Duty::Serve,
+            };
             (self.all.len() < MAX_NODES).then(|| self.add(known))
         })
     }
@@ -273,7 +305,7 @@ impl Nodes {
         self.version += u64::from(self[position].known.rack != call.rack);
         let node = &mut self[position];
         if node.pid != call.pid || !node.is_live(now_ms) {
-            node.running_since = next_sequence;
+            (node.running_since, node.is_confirmed) = (next_sequence, false);
         }
         node.ip = call.address.parse().ok().map(|address: SocketAddr| address.ip().to_canonical());
         (node.known.address, node.known.rack) = (call.address, call.rack);

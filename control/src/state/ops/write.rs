@@ -196,6 +196,7 @@ impl State {
             return self.drop_last_block(slot);
         }
         self.stored.namespace.change(slot, Change::Resize { len });
-        self.stored.blocks.close(&mut self.nodes, open.id, (stamp, narrow(len)), holders);
+        let end = (stamp, narrow(len));
+        self.stored.blocks.close(&mut self.nodes, open.id, end, open.first_stamp, holders);
     }
 }

@@ -6,6 +6,7 @@ use ringfs_core::BlockId;
 
 use super::needs::{Positions, Urgency};
 use crate::state::State;
+use crate::state::nodes::Standing;
 
 /// A slice ends after this many blocks, or after this many that need a closer look.
 const SLICE: usize = 1024;
@@ -126,7 +127,9 @@ impl State {
     /// The closed blocks that keep a node from stopping, if this leader knows them.
     pub(in crate::state) fn closed_blocks_left(&self, node: u16) -> Option<u64> {
         let survey = &self.repairs.survey;
-        let is_current = self.nodes.is_settled && survey.version == Some(self.nodes.version);
+        let is_current = self.nodes.is_settled
+            && survey.version == Some(self.nodes.version)
+            && self.nodes.all.iter().all(|it| it.is_confirmed || it.standing != Standing::Serving);
         let needed = survey.needed.as_ref().filter(|_| is_current)?;
         let is_unnoticed = || {
             let troubled = self.stored.blocks.troubled.iter();

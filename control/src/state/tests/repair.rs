@@ -1,7 +1,7 @@
 //! When replicas are copied, checked and discarded.
 
 use ringfs_core::ReplicaState::Finalized;
-use ringfs_core::{BlockId, ErrorKind, NodeId, Replica};
+use ringfs_core::{BlockId, ErrorKind, NodeId};
 use ringfs_rpc::name::*;
 use ringfs_rpc::roster::Duty;
 
@@ -268,9 +268,8 @@ fn a_copy_that_an_append_a_truncate_or_a_delete_overtook_does_not_count() {
     }
 }
 
-#[test]
-fn recovery_finds_a_block_that_moved_just_before_it_was_reopened() {
-    let mut cluster = Cluster::started("aa");
+/// Appends to `/f`, whose only replica then turns out to be on the other of two nodes.
+fn move_while_open(cluster: &mut Cluster) -> (BlockId, Handle, NodeId) {
     let block = cluster.put("/f", &[10])[0].id;
     cluster.set_replication("/f", 1);
     cluster.settle();
@@ -278,8 +277,15 @@ fn recovery_finds_a_block_that_moved_just_before_it_was_reopened() {
     let from = opened.block.unwrap().nodes[0].id;
     let (to, replica) = (NodeId(3 - from.0), cluster.node(from).replicas.remove(&block).unwrap());
     cluster.node(to).replicas.insert(block, replica);
-    cluster.announce(to, block);
-    cluster.call(Release { handle: opened.handle }).unwrap();
+    [to, from].into_iter().for_each(|node| cluster.announce(node, block));
+    (block, opened.handle, to)
+}
+
+#[test]
+fn recovery_finds_a_block_that_moved_just_before_it_was_reopened() {
+    let mut cluster = Cluster::started("aa");
+    let (block, handle, to) = move_while_open(&mut cluster);
+    cluster.call(Release { handle }).unwrap();
     cluster.run(3000);
     assert_eq!((cluster.stat("/f").is_open, cluster.stat("/f").len), (false, 10));
     assert_eq!(cluster.intact(block), [to]);
@@ -324,6 +330,30 @@ fn a_node_without_a_replica_proves_a_block_empty_only_if_it_cannot_have_lost_one
 }
 
 #[test]
+fn a_lost_replica_is_noticed_however_often_its_node_reconnects() {
+    for times in 1..10 {
+        let mut cluster = Cluster::started("aa");
+        cluster.put("/f", &[1]);
+        cluster.run(5000);
+        (0..times).for_each(|_| cluster.reconnect(NodeId(1)));
+        cluster.node(NodeId(1)).replicas.clear();
+        (0..times).for_each(|_| cluster.reconnect(NodeId(1)));
+        assert_eq!((cluster.run(15_000), cluster.replicas()), (1, 2));
+    }
+}
+
+#[test]
+fn a_block_that_moved_just_before_an_append_of_nothing_is_found() {
+    let mut cluster = Cluster::started("aa");
+    let (block, handle, to) = move_while_open(&mut cluster);
+    cluster.call(Complete { handle, last: None }).unwrap();
+    cluster.run(10_000);
+    for state in [&cluster.leader, &cluster.follower] {
+        assert_eq!((located(state, "/f"), cluster.intact(block)), (vec![to], vec![to]));
+    }
+}
+
+#[test]
 fn a_follower_that_knows_no_live_holder_leaves_a_locate_to_the_leader() {
     let mut cluster = Cluster::started("a");
     cluster.put("/f", &[1]);
@@ -334,29 +364,4 @@ fn a_follower_that_knows_no_live_holder_leaves_a_locate_to_the_leader() {
     cluster.leader.locate_surely(&admin(), &call, cluster.now).unwrap();
     let refusal = cluster.follower.locate_surely(&admin(), &call, cluster.now);
     assert_eq!(kind(refusal), ErrorKind::NotLeader);
-}
-
-#[test]
-fn a_follower_that_hears_of_a_move_before_it_hears_of_the_block_ends_with_the_right_hints() {
-    let mut cluster = Cluster::started("aaaa");
-    let call = cluster.ticketed(create("/f", Start::WithBlock));
-    let first = cluster.prepare(call).unwrap();
-    let crate::state::Applied::Reply(reply) = cluster.leader.apply(first.clone()) else { panic!() };
-    let opened = Opened::try_from(reply.unwrap()).unwrap();
-    let block = opened.block.unwrap();
-    let last = Some(cluster.store(&block, 10, Finalized));
-    let call = cluster.ticketed(Complete { handle: opened.handle, last });
-    let second = cluster.prepare(call).unwrap();
-    cluster.leader.apply(second.clone());
-
-    let from = block.nodes[0].id;
-    let to = (1..=4).map(NodeId).find(|node| !ids(&block).contains(node)).unwrap();
-    let replica: Replica = cluster.node(from).replicas.remove(&block.id).unwrap();
-    cluster.node(to).replicas.insert(block.id, replica);
-    [to, from].into_iter().for_each(|node| cluster.announce(node, block.id));
-    for command in [first, second] {
-        cluster.follower.apply(command);
-        cluster.run(1000);
-    }
-    assert_eq!(located(&cluster.follower, "/f"), cluster.intact(block.id));
 }

@@ -39,7 +39,7 @@ fn a_drain_waits_for_open_blocks_and_goes_on_under_a_new_leader() {
     cluster.follower = reloaded(&cluster.leader);
     cluster.fail_over();
     assert_eq!((cluster.leader.duty(node), left(&cluster, node).0), (Duty::Drain, false));
-    cluster.run(3000);
+    cluster.run(6000);
     assert!(!ids(&cluster.put("/later", &[1])[0]).contains(&node));
     assert_eq!(left(&cluster, node), (false, 0, 1));
     assert_eq!(kind(cluster.call(SetDuty { node, duty: Duty::Retire })), Busy);
@@ -89,6 +89,22 @@ fn maintenance_copies_only_what_would_be_exposed_until_it_expires() {
     cluster.pass(1000);
     assert_eq!(left(&cluster, node), (false, 1, 0));
     assert_eq!((cluster.run(2000), left(&cluster, node)), (1, (true, 0, 0)));
+}
+
+#[test]
+fn a_replica_that_a_restarted_leader_only_remembers_lets_no_node_stop() {
+    let mut cluster = Cluster::started("aaa");
+    cluster.put("/f", &[1]);
+    cluster.assign(NodeId(1), Duty::Maintenance { until_ms: u64::MAX });
+    cluster.follower = reloaded(&cluster.leader);
+    cluster.node(NodeId(2)).replicas.clear();
+    cluster.fail_over();
+    for _ in 0..10 {
+        cluster.pass(1000);
+        assert!(!left(&cluster, NodeId(1)).0);
+    }
+    cluster.run(2000);
+    assert_eq!(left(&cluster, NodeId(1)), (true, 0, 0));
 }
 
 #[test]

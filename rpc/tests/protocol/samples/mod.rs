@@ -132,7 +132,12 @@ fn queries(samples: &mut Samples) {
     );
     samples.call(
         Locate { file: Target::Path(path()), offset: 1, limit: 2 },
-        Located { attributes: ATTRIBUTES, blocks: vec![located()], open_block: Some(located()) },
+        Located {
+            attributes: ATTRIBUTES,
+            blocks: vec![located()],
+            open_block: Some(located()),
+            has_hadoop_writer: true,
+        },
     );
     samples.call(Summarize { path: path() }, TOTALS);
     let advice = Advice { file: InodeId(1), block: block(), must_leave: true, spares: vec![NODE] };
