@@ -38,12 +38,12 @@ impl DataNode {
         }
     }
 
-    fn register(&self, call: Register) -> Result<<Register as Call>::Reply> {
+    fn register(&self, call: Register) -> Result<()> {
         let mut pipeline = self.node.pipeline();
         let now = pipeline.now();
-        let reply = pipeline.state.register(self.id, call, now)?;
+        pipeline.state.register(self.id, call, now)?;
         self.node.registered.lock().insert(self.id, self.link.serial);
-        Ok(reply)
+        Ok(())
     }
 
     /// Takes a report, unless it is a late one from a connection that the node has replaced.
