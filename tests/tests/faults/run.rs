@@ -54,7 +54,7 @@ fn play(world: &mut World, seed: u64, rounds: usize, rng: &mut Rng) -> Verdict {
         let (calls, unanswered) = world.ledgers.last().expect("the round has one").count();
         let (took, (wait, what)) = (start.elapsed(), std::mem::take(&mut world.longest_wait));
         println!(
-            "seed {seed} round {number}: {:?}; {calls} calls, {unanswered} failed; \
+            "seed {seed} round {number}: {:?}; {calls} calls, {unanswered} unanswered; \
              {took:.1?}, with {wait:.1?} until {what}",
             plan.faults
         );

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{ErrorKind, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringfs_cli::cluster::{LocalCluster, Network, Node, Options};
+use ringfs_cli::cluster::{LocalCluster, Network, Node, Options, Party};
 use ringfs_client::Client;
 use ringfs_core::config::{ByteSize, DeviceConfig};
 use tokio::runtime::{self, Runtime};
@@ -97,6 +98,7 @@ impl World {
             }
         }
         cluster.start_all()?;
+        network.iter().try_for_each(|network| try_out(network, &cluster))?;
         let runtime =
             runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let operator = runtime.block_on(Client::connect(&cluster.url()))?;
@@ -216,6 +218,22 @@ impl World {
         }
         Ok(())
     }
+}
+
+/// Fails unless a cut silently drops packets on this kernel, in either direction, until it heals.
+fn try_out(network: &Network, cluster: &LocalCluster) -> Verdict {
+    let node = Node::Data(1);
+    let address = cluster.address(node).parse()?;
+    for (from, to) in [(Party::Clients, node.into()), (node.into(), Party::Clients)] {
+        network.cut_one_way(from, to)?;
+        let outcome = TcpStream::connect_timeout(&address, Duration::from_millis(100));
+        if !outcome.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::TimedOut) {
+            return Err(format!("a dial through a cut from {from} to {to} gave {outcome:?}").into());
+        }
+        network.heal()?;
+        TcpStream::connect_timeout(&address, PATIENCE)?;
+    }
+    Ok(())
 }
 
 /// Only the waits for a lease, for repair and for the scrubber are shorter than by default.
