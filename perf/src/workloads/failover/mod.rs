@@ -172,7 +172,11 @@ fn saturate(bench: &mut Bench) -> Result<()> {
     bench.checkpointing = true;
     let row = std::thread::scope(|scope| {
         for _ in 0..2 * cores() {
-            scope.spawn(|| while !is_over.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !is_over.load(Ordering::Relaxed) {
+                    std::hint::black_box(fastrand::u64(..));
+                }
+            });
         }
         let row = bench.row("saturated-create", OPS_A_SECOND, plan, |it| load::each(it, create));
         is_over.store(true, Ordering::Relaxed);
