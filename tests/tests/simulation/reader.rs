@@ -82,7 +82,12 @@ pub async fn read(session: &Session, path: &'static str, extent: Extent) -> Resu
         let call = VisibleLength { block: block.id, stamp: block.stamp };
         let visible = async move |it: Rc<DataNode>| it.shard(call.block).visible_length(call).await;
         match ask(session, &block, visible).await {
-            Err(cause) if cause.kind == ErrorKind::MissingReplica && block.len == 0 => {}
+            Err(cause) if cause.kind == ErrorKind::MissingReplica && block.len == 0 => {
+                // Its writer has not begun, unless it was deleted or moved meanwhile.
+                let fresh = session.query(move |state| locate(state, path)).await?;
+                let is_unborn = fresh.open_block.is_some_and(|it| (it.id, it.len) == (block.id, 0));
+                is_unborn.then_some(()).ok_or(cause)?;
+            }
             visible => block.len = block.len.max(visible?),
         }
         count("open block read");
