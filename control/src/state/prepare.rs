@@ -54,7 +54,9 @@ impl State {
             request => self.plan(request, client),
         };
         let Some(mut plan) = plan else { return Ok(Prepared::Later(call)) };
-        if let Some((block, _)) = plan.block.filter(|_| !plan.nodes.is_empty()) {
+        if let Some((block, _)) =
+            plan.block.filter(|_| !plan.nodes.is_empty() && !self.is_short(&plan))
+        {
             self.expect_reopening(block);
         }
         plan.founder = (!self.stored.is_founded).then(|| self.stored.superuser.clone());
@@ -84,7 +86,14 @@ impl State {
             {
                 None
             }
-            Request::Append(append) => Some(self.plan_reopening(slot(self, &append.path), None)),
+            Request::Append(append) => {
+                let mut plan = self.plan_reopening(slot(self, &append.path), None);
+                // The new bytes rather get a full chain. Hadoop's clients expect HDFS's blocks.
+                if self.is_short(&plan) {
+                    plan.nodes.clear();
+                }
+                Some(plan)
+            }
             Request::Truncate(cut) => {
                 Some(self.plan_reopening(slot(self, &cut.path), Some(cut.len)))
             }
@@ -135,14 +144,17 @@ impl State {
                     && !blocks.is_corrupt(extent.block, hint.node())
             });
             // A replica that misses an append is lost, so the new bytes rather get a new block.
-            // So do they if the block is short of replicas, which repair can then make in peace.
-            let is_full = hints.len() >= self.nodes.serving.min(block.replication.into());
-            if if cut.is_some() { are_good.any(|is| is) } else { is_full && are_good.all(|is| is) }
-            {
+            if if cut.is_some() { are_good.any(|is| is) } else { are_good.all(|is| is) } {
                 plan.nodes = hints.iter().map(|hint| self.nodes[hint.node()].known.id).collect();
             }
         }
         plan
+    }
+
+    /// Whether the block that a plan reopens has fewer replicas than it could have.
+    fn is_short(&self, plan: &Plan) -> bool {
+        let wanted = plan.block.map_or(0, |(id, _)| self.stored.blocks.get(id).replication);
+        plan.nodes.len() < self.nodes.serving.min(wanted.into())
     }
 
     pub(super) fn expired_lease(&self, slot: Option<u32>) -> Option<u64> {

@@ -52,6 +52,7 @@ macro_rules! records {
     ) => {
         /// The position of a variant is its code in the image.
         #[derive(Archive, Serialize, Deserialize)]
+        #[expect(clippy::large_enum_variant, reason = "each holds thousands of entries")]
         enum Record {
             Head(Head),
             /// Leaves of entries, each after the position of its directory.
@@ -61,6 +62,7 @@ macro_rules! records {
         }
 
         /// A record, in the form that the state keeps.
+        #[expect(clippy::large_enum_variant, reason = "each holds thousands of entries")]
         enum Part {
             Head(Head),
             Entries(Vec<(u32, Names)>),

@@ -234,14 +234,17 @@ impl Run {
             }
             _ => return,
         };
+        let is_hadoop = self.model.is_hadoop;
         let entry = self.model.at(path);
         assert_eq!(len, entry.len());
-        // No repair runs here, and a block that waits for a copy is not continued.
+        // No repair runs here, and a native append leaves a block that waits for a copy.
         let (blocks, nodes) = (&self.cluster.leader.stored.blocks, self.cluster.nodes.len());
         let is_full =
             |id| blocks.hints(id, blocks.get(id)).len() >= nodes.min(entry.replication.into());
         let last = entry.blocks.last().copied();
-        let last = last.filter(|&(id, len)| new_block || (len < entry.block_size && is_full(id)));
+        let last = last.filter(|&(id, len)| {
+            new_block || (len < entry.block_size && (is_hadoop || is_full(id)))
+        });
         assert_eq!(block.as_ref().filter(|it| it.len > 0).map(|it| (it.id, it.len)), last);
         assert!(block.take_if(|_| new_block).is_none_or(|last| last.nodes.is_empty()));
         entry.blocks.extend(block.as_ref().filter(|it| it.len == 0).map(|it| (it.id, 0)));
