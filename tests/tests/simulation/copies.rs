@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use ringfs_core::{BlockId, InodeId, NodeId, Result, Stamp};
+use ringfs_core::{BlockId, NodeId, Result, Stamp};
 
 use crate::drive::Drive;
 use crate::oracle::Block;
@@ -25,8 +25,6 @@ struct Fate {
     broken_vouches: usize,
     least_wanted: usize,
     is_forfeit: bool,
-    /// Nothing says which bytes it should have.
-    is_unknown: bool,
     /// Its stamp and length, and whether it was open, at the last commit.
     seen: Option<(Stamp, u64, bool)>,
 }
@@ -48,8 +46,7 @@ impl Fates {
 /// Whether the operator must give up the block's file.
 pub fn is_lost(world: &World, block: &Block) -> bool {
     let fate = &world.fates.borrow().blocks[&block.id];
-    fate.is_unknown
-        || fate.is_forfeit && (block.chain.is_some() || holders(world, block).is_empty())
+    fate.is_forfeit && (block.chain.is_some() || holders(world, block).is_empty())
 }
 
 fn is_good(drive: &Drive, block: &Block) -> bool {
@@ -105,14 +102,13 @@ pub fn follow_commit(world: &World) {
 }
 
 /// Takes on the blocks of a backup. Those that were deleted or cut since are forfeit.
-pub fn inherit(world: &World, unknown: &[InodeId]) {
+pub fn inherit(world: &World) {
     follow_commit(world);
     let blocks = world.oracle.borrow().blocks.clone();
     for block in blocks.iter() {
         let mut fates = world.fates.borrow_mut();
         let fate = fates.blocks.get_mut(&block.id).expect("it was just followed");
         fate.is_forfeit = holders(world, block).is_empty();
-        fate.is_unknown = unknown.contains(&block.file);
     }
 }
 

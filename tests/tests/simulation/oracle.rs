@@ -133,6 +133,8 @@ pub struct Oracle {
     history: Vec<Files>,
     pub blocks: Rc<[Block]>,
     versions: BTreeMap<InodeId, Vec<Version>>,
+    /// The file, the version and the offset at which each block was last open.
+    places: BTreeMap<BlockId, (InodeId, usize, u64)>,
     /// The calls that have taken effect, or were refused for good.
     decided: BTreeSet<(SessionId, u64)>,
     pub power_cuts: u64,
@@ -140,7 +142,7 @@ pub struct Oracle {
 
 impl Oracle {
     pub fn new(mut witness: State, nodes: &[NodeHost]) -> Self {
-        let (blocks, versions, decided) = Default::default();
+        let (blocks, versions, places, decided) = Default::default();
         // It names only the nodes that it knows.
         for host in nodes {
             let (address, rack) = (host.address(), host.rack.clone());
@@ -150,43 +152,35 @@ impl Oracle {
         }
         let history =
             vec![PATHS.iter().map(|path| locate(&witness, path).map(without_nodes)).collect()];
-        Self { witness, history, blocks, versions, decided, power_cuts: 0 }
+        Self { witness, history, blocks, versions, places, decided, power_cuts: 0 }
     }
 
-    /// For a restored backup, whose files had `promises`. A closed file must be as it was. An open
-    /// one may have what was added later, so those that were then cut are named as unknown.
+    /// For a restored backup, whose files had `promises`. Each must be as it was, but an open block
+    /// may have what was added to it later.
     pub fn restored(
         old: &Self,
         witness: State,
         nodes: &[NodeHost],
         promises: &[Option<Promise>],
-    ) -> (Self, Vec<InodeId>) {
-        let (mut this, mut unknown) = (Self::new(witness, nodes), Vec::new());
+    ) -> Self {
+        let mut this = Self::new(witness, nodes);
         let files = PATHS.map(|path| locate(&this.witness, path));
         for (file, promise) in files.iter().zip(promises) {
             assert_eq!(file.is_ok(), promise.is_some(), "a backup has other names");
-            let (Ok(Located { attributes: file, .. }), Some(promise)) = (file, promise) else {
-                continue;
-            };
-            let later = old.since(Some(promise), promise.file);
-            let mut version = Version { is_void: file.is_open, ..Version::default() };
-            if file.is_open {
-                let last = later.last().expect("a file has a version");
-                let is_same = |it: &Version| {
-                    last.bytes.starts_with(&it.bytes[..it.closed_at.unwrap_or(0) as usize])
-                };
-                unknown.extend((!later.iter().all(is_same)).then_some(file.id));
-                version.bytes.clone_from(&last.bytes);
-                let longest = later.iter().map(|it| it.bytes.len()).max().unwrap_or(0);
-                version.bytes.resize(longest, 0);
-            } else {
-                version.bytes.clone_from(&later[0].bytes);
-                version.close(file.len);
+            let (Ok(file), Some(promise)) = (file, promise) else { continue };
+            let mut bytes = old.versions[&promise.file][promise.version].bytes.clone();
+            if let Some(block) = &file.open_block {
+                let (owner, version, offset) = old.places[&block.id];
+                bytes.truncate(block.offset as usize);
+                bytes.extend(&old.versions[&owner][version].bytes[offset as usize..]);
+                bytes.resize(bytes.len().max(file.attributes.len as usize), 0);
             }
-            this.versions.insert(file.id, vec![version]);
+            let closed_at = file.open_block.is_none().then_some(file.attributes.len);
+            let version = Version { bytes, closed_at, ..Version::default() };
+            this.versions.insert(file.attributes.id, vec![version]);
         }
         this.blocks = files.iter().flatten().flat_map(|file| this.blocks_of(file)).collect();
-        (this, unknown)
+        this
     }
 
     fn files(&self) -> &Files {
@@ -217,7 +211,11 @@ impl Oracle {
             self.take_call(&call, &applied, &mut names, &after);
         }
         assert_eq!(names, after.each_ref().map(id), "a name is lost, or comes from nowhere");
-        for file in after.iter().flatten().map(|file| file.attributes) {
+        for Located { attributes: file, open_block, .. } in after.iter().flatten() {
+            if let Some(block) = open_block {
+                let version = self.versions[&file.id].len() - 1;
+                self.places.insert(block.id, (file.id, version, block.offset));
+            }
             let version = self.latest(file.id);
             if !file.is_open || version.closed_at.is_some() {
                 version.close(file.len);

@@ -47,10 +47,9 @@ pub async fn run(old: &World, backup: Backup, watch: Process) -> Rc<World> {
     let mut state = load(&backup.image);
     state.begin_incarnation(now().wall_ms);
     let image = image(&state);
-    let (oracle, rewritten) =
-        Oracle::restored(&old.oracle.borrow(), load(&image), &old.nodes, &backup.promises);
+    let oracle = Oracle::restored(&old.oracle.borrow(), load(&image), &old.nodes, &backup.promises);
     let world = old.successor(oracle, image);
-    copies::inherit(&world, &rewritten);
+    copies::inherit(&world);
     crate::start(&world);
     storm::restart(&world, 1);
 
