@@ -99,6 +99,11 @@ impl Object for File {
         // An unanswered append, close or recovery leaves a length that is allowed anyway.
         matches!(call, Call::Create(_) | Call::Truncate(_))
     }
+
+    /// A writer's successor has the same number, but another session.
+    fn settles(_: &Reply) -> bool {
+        false
+    }
 }
 
 impl File {

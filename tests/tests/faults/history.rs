@@ -24,6 +24,9 @@ pub trait Object: Clone + Debug + Default + Eq + Hash + Send + Sync {
 
     /// Whether others could notice this call although its caller never heard the reply.
     fn matters_unanswered(call: &Self::Call) -> bool;
+
+    /// Whether this reply tells a client that its earlier calls can no longer take effect.
+    fn settles(reply: &Self::Reply) -> bool;
 }
 
 #[derive(Clone, Debug)]
@@ -31,7 +34,7 @@ pub struct Event<O: Object> {
     pub client: u32,
     pub call: O::Call,
     pub start: Moment,
-    /// Without it, the call may take effect at any later time, or never.
+    /// Without it, the call may take effect until its client has settled it, or never.
     pub answer: Option<(Moment, O::Reply)>,
 }
 
@@ -97,7 +100,7 @@ pub fn check<O: Object>(events: &[Event<O>], picture: Option<&Path>) -> Result<(
     let longest = info.partial_linearizations[0].iter().max_by_key(|order| order.len());
     let is_left = |at: &usize| longest.is_none_or(|order| !order.contains(at));
     let left = (0..operations.len()).filter(is_left).map(|at| &operations[at]);
-    let stuck = left.min_by_key(|it| it.return_time).and_then(|it| it.op.as_ref());
+    let stuck = left.min_by_key(|it| it.return_time).and_then(|it| Some(&it.op.as_ref()?.event));
     Err(format!("not linearizable; the search got no further than: {}", stuck.unwrap()))
 }
 
@@ -111,31 +114,54 @@ fn operations<O: Object>(events: &[Event<O>]) -> Vec<Operation<Specification<O>>
         op,
         metadata: None,
     };
-    let events = events.iter().filter(|it| it.answer.is_some() || O::matters_unanswered(&it.call));
-    let events = events.map(|event| {
-        let return_time = event.answer.as_ref().map_or(end + 1, |(at, _)| at.0);
-        operation(Some(event.client), event.start.0, return_time, Some(event.clone()))
-    });
-    events.chain([operation(None, end, end, None)]).collect()
+    let mut operations = vec![operation(None, end, end, None)];
+    for (at, event) in events.iter().enumerate() {
+        let (return_time, deadline) = match &event.answer {
+            Some((moment, _)) => (moment.0, *moment),
+            None if O::matters_unanswered(&event.call) => {
+                let later = events[at..].iter().filter(|later| later.client == event.client);
+                let settled = later.flat_map(|it| &it.answer).find(|(_, it)| O::settles(it));
+                (end + 1, settled.map_or(Moment(end), |(moment, _)| *moment))
+            }
+            None => continue,
+        };
+        let step = Step { event: event.clone(), deadline };
+        operations.push(operation(Some(event.client), event.start.0, return_time, Some(step)));
+    }
+    operations
 }
 
 #[derive(Clone)]
 struct Specification<O>(PhantomData<O>);
 
+#[derive(Clone, Debug)]
+struct Step<O: Object> {
+    event: Event<O>,
+    /// It cannot take effect after a call that began later than this.
+    deadline: Moment,
+}
+
 /// In both the state and the operation, `None` is the end of the history.
 impl<O: Object> Model for Specification<O> {
-    type State = Option<O>;
-    type Op = Option<Event<O>>;
+    /// With the latest start of a call that has taken effect.
+    type State = Option<(O, Moment)>;
+    type Op = Option<Step<O>>;
     type Metadata = ();
 
     fn init() -> Self::State {
-        Some(O::default())
+        Some((O::default(), Moment(0)))
     }
 
-    fn step(state: &Self::State, event: &Self::Op) -> (bool, Self::State) {
-        let (Some(before), Some(event)) = (state, event) else { return (true, None) };
+    fn step(state: &Self::State, step: &Self::Op) -> (bool, Self::State) {
+        let (Some((before, now)), Some(Step { event, deadline })) = (state, step) else {
+            return (true, None);
+        };
+        if now > deadline {
+            return (false, None);
+        }
         let (mut after, reply) = (before.clone(), event.answer.as_ref().map(|(_, reply)| reply));
         // An unanswered call that changes nothing here waits for the end, which narrows the search.
-        (after.accepts(&event.call, reply) && (reply.is_some() || after != *before), Some(after))
+        let fits = after.accepts(&event.call, reply) && (reply.is_some() || after != *before);
+        (fits, Some((after, event.start.max(*now))))
     }
 }

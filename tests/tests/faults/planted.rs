@@ -44,6 +44,11 @@ fn a_lost_stale_or_repeated_change_of_names_is_found() {
     assert!(!passes::<Tree>(&[mkdir(None), there(), absent()]));
     let delete = (Call::Delete { path: "/a".into(), recursive: false }, Some(Reply::Done));
     assert!(!passes::<Tree>(&[mkdir(None), delete, there()]));
+
+    // Nor after a later change by the same client.
+    let other = || (Call::Mkdir { path: "/b".into(), mode: 0 }, Some(Reply::Done));
+    assert!(passes::<Tree>(&[mkdir(None), other(), there()]));
+    assert!(!passes::<Tree>(&[mkdir(None), other(), absent(), there()]));
 }
 
 #[test]

@@ -124,6 +124,10 @@ impl Object for Tree {
     fn matters_unanswered(call: &Call) -> bool {
         !matches!(call, Call::Stat(_) | Call::List(_) | Call::Count)
     }
+
+    fn settles(reply: &Reply) -> bool {
+        *reply == Reply::Done
+    }
 }
 
 impl Tree {

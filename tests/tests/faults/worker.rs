@@ -73,14 +73,20 @@ impl Worker<'_> {
         outcome.unwrap_or_else(|_| Err(error!(Unavailable, "no reply in {timeout:?}")))
     }
 
-    /// The query comes first, so a client that is cut off keeps asking, and leaves few changes
-    /// whose outcome is unknown.
+    /// Each change of unknown outcome doubles the search for an order. So a change follows only a
+    /// query that succeeded, and none comes soon after one that failed.
     async fn use_tree(&mut self) -> Result<()> {
         let start = Moment::now();
         let (query, change) = (tree::Call::random_query, tree::Call::random_change);
-        for call in [query(&mut self.rng), change(&mut self.rng), query(&mut self.rng)] {
-            self.within(self.shared.ledger.call(&self.client, self.post.id, call)).await?;
+        let [before, change, after] = [query, change, query].map(|draw| draw(&mut self.rng));
+        let send = |call| self.within(self.shared.ledger.call(&self.client, self.post.id, call));
+        send(before).await?;
+        if let Err(error) = send(change).await {
+            self.shared.note_failure(self.post, error);
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            return Ok(());
         }
+        send(after).await?;
         self.post.progress.note(start);
         Ok(())
     }
