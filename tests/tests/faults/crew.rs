@@ -167,9 +167,11 @@ impl Crew {
     /// Lets each client finish its call and close its file.
     pub fn stop(&mut self) -> Result<(), String> {
         self.shared.is_stopping.store(true, Relaxed);
-        let threads = self.members.drain(..).map(|(post, thread)| (post, thread.join()));
-        let panicked = threads.filter(|(_, outcome)| outcome.is_err()).last();
-        panicked.map_or(Ok(()), |(post, _)| Err(format!("{} panicked", post.describe())))
+        let mut outcome = Ok(());
+        for (post, thread) in self.members.drain(..) {
+            outcome = outcome.and(thread.join().map_err(|_| post.describe() + " panicked"));
+        }
+        outcome
     }
 
     pub fn failures(&self) -> Vec<Failure> {
