@@ -25,10 +25,11 @@ pub fn start(world: &Rc<World>) -> impl Future<Output = ()> + use<> {
         loop {
             sleep(random(2000..pause_ms)).await;
             let nodes = world.nodes_that_are(Presence::Present);
+            let host = *pick(&nodes);
             match random(0..4) {
                 _ if world.is_calm.get() => break,
-                0 | 1 if nodes.len() > 2 => drain(&session, *pick(&nodes)).await,
-                2 if nodes.len() > 2 => service(&session, *pick(&nodes)).await,
+                0 | 1 if nodes.len() > 2 => drain(&session, host).await,
+                2 if nodes.len() > 2 => service(&session, host).await,
                 _ => balance(&session).await,
             }
             for host in world.nodes_that_are(Presence::Gone).into_iter().filter(|_| one_in(2)) {
