@@ -13,7 +13,7 @@ use crate::replicas::Work;
 const BUSY_FOR: Duration = Duration::from_millis(50);
 /// A shard's step while they are, and the time from one to the next.
 const BUSY_STEP: u64 = 64 * KIB as u64;
-const BUSY_PERIOD: Duration = Duration::from_millis(4);
+const BUSY_PERIOD: Duration = Duration::from_millis(1);
 /// The least that such a step counts for.
 const LEAST_STEP: u64 = BUSY_STEP / 4;
 /// Under a limit on bandwidth, a second has at least this many steps.
@@ -88,7 +88,7 @@ mod tests {
     #[test]
     fn work_runs_freely_when_idle_and_in_small_steps_beside_clients() {
         assert_eq!(one_second(0, Work::Fetch, false), (5000 * MIB, MIB));
-        assert_eq!(one_second(0, Work::Local, true), (500 * BUSY_STEP, BUSY_STEP));
+        assert_eq!(one_second(0, Work::Local, true), (2000 * BUSY_STEP, BUSY_STEP));
     }
 
     #[test]

@@ -73,7 +73,7 @@ fn hot_files(bench: &Bench, count: usize) -> Result<Files> {
     bench.prepare(once(files), |stream| read_file(stream, files)).map(|()| files)
 }
 
-async fn write_file(mut stream: Stream, files: Files) -> Result<Stream> {
+pub async fn write_file(mut stream: Stream, files: Files) -> Result<Stream> {
     let (file, mut buffer) = (stream.index, data::buffer(WRITE_BYTES));
     let options = CreateOptions { expected_len: Some(files.len), ..files.create };
     let mut writer = stream.client.create(&files.path(file), &options).await?;

@@ -14,6 +14,8 @@ use crate::row::{GB_A_SECOND, OPS_A_SECOND, Row};
 
 pub const DATANODES: usize = 2;
 const POLL: Duration = Duration::from_millis(10);
+/// Progress shows in whole blocks.
+const BACKLOG_BLOCK_BYTES: u64 = 8 << 20;
 const RANDOM_STREAMS: usize = 32;
 
 pub fn run(bench: &mut Bench, small_files: u64) -> Result<()> {
@@ -45,7 +47,10 @@ fn beside_repair(
     name: &'static str,
     load: impl Fn(&mut Bench, &'static str) -> Result<Row>,
 ) -> Result<()> {
-    let backlog = large::written(bench, "backlog", bench.options.size, large::STREAMS)?;
+    let len = large::file_len(bench.options.size, large::STREAMS);
+    let mut backlog = bench.files("backlog", large::STREAMS as u64, len)?;
+    backlog.create.block_size = Some(BACKLOG_BLOCK_BYTES);
+    bench.prepare(large::once(backlog), |stream| large::write_file(stream, backlog))?;
     let alone = load(bench, name)?;
     let blocks = bench.waiter.wait(bench.client().locate(&backlog.path(0)))?.len();
     let blocks = (blocks as u64 * backlog.count) as f64;
