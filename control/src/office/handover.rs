@@ -47,13 +47,17 @@ impl Node {
         loop {
             sleep(ROOM_CHECK).await;
             if self.log.room() != Room::Plenty
-                && let Ok(Member { id, address }) = self.successor(None)
-                && self.has_room(id)
+                && let Some(Member { address, .. }) = self.relief()
                 && self.transfer(Some(&address)).await.is_ok()
             {
                 tracing::warn!("{address} leads now, since this NameNode's log cannot grow");
             }
         }
+    }
+
+    /// The member that takes over if this one's log cannot grow.
+    pub fn relief(&self) -> Option<Member> {
+        self.successor(None).ok().filter(|member| self.has_room(member.id))
     }
 
     fn has_room(&self, member: u64) -> bool {

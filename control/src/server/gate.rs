@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ringfs_core::Result;
+use ringfs_core::{Error, ErrorKind, Result};
 
 use super::Waiter;
 use crate::log::Room;
@@ -72,6 +72,10 @@ impl Gate {
             Room::Exhausted(cause) => cause,
             _ => return pipeline.submit(call, waiter, self.now),
         };
-        waiter.answer(pipeline.reign().and(Err(refusal.clone())));
+        let reign = pipeline.reign();
+        drop(pipeline);
+        // If a member with room is about to take over, the call is worth repeating.
+        let kind = if self.node.relief().is_some() { ErrorKind::NotLeader } else { refusal.kind };
+        waiter.answer(reign.and(Err(Error { kind, ..refusal.clone() })));
     }
 }
