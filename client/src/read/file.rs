@@ -91,7 +91,8 @@ impl OpenFile {
                 match file.query(&mut block, query, None).await {
                     Ok(len) => block.len = block.len.max(len),
                     // Its writer has dropped it meanwhile.
-                    Err(error) if block.len == 0 && error.kind == ErrorKind::NotFound => {}
+                    Err(error)
+                        if block.len == 0 && error == file.explain(replicas::truncated()) => {}
                     Err(error) => return Err(error),
                 }
             }

@@ -48,6 +48,8 @@ pub(super) async fn pursue<Q: Query>(
         if block.len == 0
             && count(&[ErrorKind::MissingReplica]) == block.nodes.len().max(1)
             && let Some(answer) = query.if_unborn()
+            // They say the same of a block that was deleted, or closed and moved.
+            && relocate(client, file, block).await?.len == 0
         {
             return Ok(answer);
         }

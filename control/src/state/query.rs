@@ -164,7 +164,9 @@ impl State {
         let blocks = &self.stored.blocks;
         let open = self.stored.leases.open_block(slot).filter(|open| open.id == id);
         let mut holders: SmallVec<[u16; 8]> = match open {
-            Some(open) => open.chain.iter().filter_map(|&node| self.nodes.position(node)).collect(),
+            Some(open) => (open.chain.iter().filter_map(|&node| self.nodes.position(node)))
+                .filter(|&node| self.may_list(open, node))
+                .collect(),
             None => blocks.hints(id, blocks.get(id)).iter().map(|hint| hint.node()).collect(),
         };
         holders.sort_by_key(|&position| {

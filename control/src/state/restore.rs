@@ -24,6 +24,8 @@ const MAX_CHANGED: usize = 1 << 16;
 /// After a release, this many changed replicas are cut back in each round.
 const TRIM_SLICE: usize = 128;
 const TRIM_PAUSE_MS: u64 = 500;
+/// A block's stamps come in eras of this many. Within one, its bytes are only added to.
+const ERA_STAMPS: u32 = 1 << 20;
 
 /// What becomes of the data that is newer than the namespace.
 #[derive(Clone, Copy, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -63,6 +65,16 @@ impl BlocksHead {
     }
 }
 
+/// The stamp from which a truncation goes on. Past the writers' stamps, no bytes can follow it.
+pub(super) fn next_era(stamp: Stamp) -> Stamp {
+    if stamp < MAX_WRITER_STAMP { Stamp((stamp.0 / ERA_STAMPS + 1) * ERA_STAMPS) } else { stamp }
+}
+
+/// Whether a replica was truncated since its block was, and so may have other bytes.
+fn is_recut(replica: &Replica, block: &Block) -> bool {
+    replica.stamp.0 / ERA_STAMPS > block.stamp.0 / ERA_STAMPS
+}
+
 /// Whether a replica has gone on from its closed block, or was never closed.
 fn differs(replica: &Replica, block: &Block) -> bool {
     let is_within = replica.state == ReplicaState::Finalized && replica.len <= block.len.into();
@@ -89,8 +101,8 @@ impl State {
         let slots: Vec<u32> = self.stored.leases.files.iter().map(|(&slot, _)| slot).collect();
         for slot in slots {
             if let Some(open) = &mut self.stored.leases.revoke(slot).block {
-                open.latest = self.stored.blocks.get(open.id).stamp;
                 if !open.is_cut {
+                    open.latest = self.stored.blocks.get(open.id).stamp;
                     continue;
                 }
                 let OpenBlock { latest, first_len, chain, .. } = open.clone();
@@ -98,10 +110,22 @@ impl State {
             }
             self.close_file(slot, time_ms);
         }
+        // Only a report tells whether a replica still has the bytes of its block.
+        let ids: Vec<BlockId> = self.stored.blocks.table.iter().map(|(&id, _)| id).collect();
+        for id in ids {
+            self.stored.blocks.edit(&self.nodes, id, |_, hints| hints.clear());
+        }
+    }
+
+    /// Whether readers may be sent to a node of an open block's chain.
+    pub(super) fn may_list(&self, open: &OpenBlock, node: u16) -> bool {
+        open.is_cut
+            || !self.stored.blocks.head.is_inherited(open.id)
+            || self.heritage.replicas.contains_key(&(open.id, node))
     }
 
     /// Takes note of a report's inherited blocks, and gives it as the rest of the state should see
-    /// it: a replica that has gone on still holds its block.
+    /// it: a replica that has gone on still holds its block, unless it was truncated.
     pub(super) fn inherit<'a>(&mut self, node: u16, call: &'a BlockReport) -> Cow<'a, BlockReport> {
         let (mut seen, head) = (Cow::Borrowed(call), self.stored.blocks.head);
         if head.estate == Estate::None {
@@ -115,6 +139,7 @@ impl State {
         for &block in &call.removed {
             heritage.replicas.remove(&(block, node));
         }
+        let mut recut = Vec::new();
         for (at, replica) in call.replicas.iter().enumerate() {
             let id = replica.block;
             if !head.is_inherited(id) {
@@ -126,6 +151,15 @@ impl State {
                     self.nodes.order(node, Deletion { block: id, max_stamp: Stamp::MAX });
                 }
                 None if call.part != ReportPart::Changes => self.nodes[node].keep(replica.len),
+                Some(block) if is_recut(replica, block) => {
+                    recut.push(at);
+                    if head.keeps(id) && call.part != ReportPart::Changes {
+                        self.nodes[node].keep(replica.len);
+                    } else if !head.keeps(id) && block.health != Health::Open {
+                        // This incarnation's own stamps for the block are later still.
+                        self.nodes.order(node, Deletion { block: id, max_stamp: MAX_WRITER_STAMP });
+                    }
+                }
                 Some(block) if block.health == Health::Open => {
                     heritage.replicas.insert((id, node), *replica);
                 }
@@ -139,6 +173,9 @@ impl State {
                 }
                 _ => {}
             }
+        }
+        for at in recut.into_iter().rev() {
+            seen.to_mut().replicas.swap_remove(at);
         }
         seen
     }

@@ -51,6 +51,8 @@ pub struct Replicas {
     incoming: RefCell<BTreeMap<BlockId, drafts::Incoming>>,
     /// The blocks that are being fetched or moved.
     claimed: RefCell<BTreeSet<BlockId>>,
+    /// The latest closed blocks whose replicas were discarded. No packet may start one again.
+    discarded: RefCell<BTreeSet<BlockId>>,
     released: Signal,
     /// The bytes of buffers that background work may still take.
     background: Semaphore,
@@ -73,6 +75,7 @@ impl Replicas {
             changes,
             incoming,
             claimed,
+            discarded: RefCell::default(),
             released,
             plan,
         };

@@ -115,12 +115,20 @@ impl Replicas {
                 block.id
             );
             rules::replace(self.held(block.id, open), block)?;
+            self.note_discarded(block.id);
             self.remove(block.id, open).await
         });
         removed.await?;
         self.host.hurry();
         self.sync_all().await;
         Ok(())
+    }
+
+    fn note_discarded(&self, block: BlockId) {
+        let mut discarded = self.discarded.borrow_mut();
+        if discarded.insert(block) && discarded.len() > MOST_KEPT {
+            discarded.pop_first();
+        }
     }
 
     /// Records `leader`, and carries out its deletions unless a later one is known. They become

@@ -36,6 +36,8 @@ impl Replicas {
             let effect = rules::write(self.held(call.block, open), call)?;
             if effect == Effect::Create {
                 self.check_fences(call.block, call.stamp)?;
+                let is_late = self.discarded.borrow().contains(&call.block);
+                ensure!(!is_late, StaleStamp, "block {} is closed", call.block);
             }
             let taken = async {
                 let (store, visible) = self.accept(call, effect, open, &mut cells).await?;

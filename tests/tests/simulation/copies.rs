@@ -25,6 +25,8 @@ struct Fate {
     broken_vouches: usize,
     least_wanted: usize,
     is_forfeit: bool,
+    /// It comes from a backup, and its replicas may have other bytes by now.
+    was_cut: bool,
     /// Its stamp and length, and whether it was open, at the last commit.
     seen: Option<(Stamp, u64, bool)>,
 }
@@ -46,7 +48,7 @@ impl Fates {
 /// Whether the operator must give up the block's file.
 pub fn is_lost(world: &World, block: &Block) -> bool {
     let fate = &world.fates.borrow().blocks[&block.id];
-    fate.is_forfeit && (block.chain.is_some() || holders(world, block).is_empty())
+    fate.is_forfeit && (fate.was_cut || block.chain.is_some() || holders(world, block).is_empty())
 }
 
 fn is_good(drive: &Drive, block: &Block) -> bool {
@@ -102,13 +104,14 @@ pub fn follow_commit(world: &World) {
 }
 
 /// Takes on the blocks of a backup. Those that were deleted or cut since are forfeit.
-pub fn inherit(world: &World) {
+pub fn inherit(world: &World, was_cut: impl Fn(BlockId) -> bool) {
     follow_commit(world);
     let blocks = world.oracle.borrow().blocks.clone();
     for block in blocks.iter() {
         let mut fates = world.fates.borrow_mut();
         let fate = fates.blocks.get_mut(&block.id).expect("it was just followed");
-        fate.is_forfeit = holders(world, block).is_empty();
+        fate.was_cut = was_cut(block.id);
+        fate.is_forfeit = fate.was_cut || holders(world, block).is_empty();
     }
 }
 

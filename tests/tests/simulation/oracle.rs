@@ -135,6 +135,8 @@ pub struct Oracle {
     versions: BTreeMap<InodeId, Vec<Version>>,
     /// The file, the version and the offset at which each block was last open.
     places: BTreeMap<BlockId, (InodeId, usize, u64)>,
+    /// The commits before the last truncation within each block.
+    cuts: BTreeMap<BlockId, usize>,
     /// The calls that have taken effect, or were refused for good.
     decided: BTreeSet<(SessionId, u64)>,
     pub power_cuts: u64,
@@ -142,7 +144,7 @@ pub struct Oracle {
 
 impl Oracle {
     pub fn new(mut witness: State, nodes: &[NodeHost]) -> Self {
-        let (blocks, versions, places, decided) = Default::default();
+        let (blocks, versions, places, cuts, decided) = Default::default();
         // It names only the nodes that it knows.
         for host in nodes {
             let (address, rack) = (host.address(), host.rack.clone());
@@ -152,7 +154,7 @@ impl Oracle {
         }
         let history =
             vec![PATHS.iter().map(|path| locate(&witness, path).map(without_nodes)).collect()];
-        Self { witness, history, blocks, versions, places, decided, power_cuts: 0 }
+        Self { witness, history, blocks, versions, places, cuts, decided, power_cuts: 0 }
     }
 
     /// For a restored backup, whose files had `promises`. Each must be as it was, but an open block
@@ -193,6 +195,11 @@ impl Oracle {
 
     pub fn block(&self, id: BlockId) -> Option<&Block> {
         self.blocks.iter().find(|block| block.id == id)
+    }
+
+    /// Whether a truncation has cut into the block since `commits`.
+    pub fn was_cut(&self, block: BlockId, commits: usize) -> bool {
+        self.cuts.get(&block).is_some_and(|&at| at >= commits)
     }
 
     pub fn commits(&self) -> usize {
@@ -255,10 +262,12 @@ impl Oracle {
         // A truncation takes effect before it is answered.
         if let Deed::Truncate(path, len) = deed
             && let Some(before) = self.file(path).map(|file| file.attributes)
-            && let Ok(Located { attributes: after, .. }) = after[position(path)]
+            && let Ok(Located { attributes: after, ref blocks, .. }) = after[position(path)]
             && (after.len == len && len < before.len)
         {
             count(if after.is_open { "block truncated" } else { "whole blocks truncated" });
+            let commits = self.commits();
+            self.cuts.extend(blocks.last().filter(|_| after.is_open).map(|it| (it.id, commits)));
             self.decided.insert(deeds::identity(call));
             let versions = self.versions.get_mut(&after.id).expect("somebody created it");
             succeed(versions, before.len, 0, len).closed_at = Some(len);

@@ -12,6 +12,7 @@ use ringfs_rpc::roster::Duty;
 
 use crate::member::load;
 use crate::oracle::{Oracle, Promise};
+use crate::reader::{self, Extent};
 use crate::runtime::{Process, count, note, one_in, random, sleep};
 use crate::session::Session;
 use crate::world::{PATHS, Presence, World, now};
@@ -22,6 +23,7 @@ const KEPT_MS: u64 = 30_000;
 
 pub struct Backup {
     image: Vec<u8>,
+    commits: usize,
     /// By position in `PATHS`.
     promises: [Option<Promise>; PATHS.len()],
 }
@@ -31,13 +33,24 @@ pub fn back_up(world: &World) -> Option<Backup> {
     let mut members = world.members.iter().filter_map(|host| host.port.server());
     let member = members.find(|member| member.applied.get() == world.log.len())?;
     let promises = PATHS.map(|path| world.oracle.borrow().promise(path));
-    Some(Backup { image: member.inspect(image), promises })
+    Some(Backup {
+        image: member.inspect(image),
+        commits: world.oracle.borrow().commits(),
+        promises,
+    })
 }
 
 fn image(state: &State) -> Vec<u8> {
     let mut image = Vec::new();
     state.snapshot().write(&mut image).unwrap();
     image
+}
+
+/// Blocks may be gone, but none may give a wrong byte.
+async fn read_what_is_there(session: &Session) {
+    for path in calm::paths(&session.world) {
+        let _ = reader::read(session, path, Extent::Everything).await;
+    }
 }
 
 /// `watch` is the process that watches the old world's blocks.
@@ -49,11 +62,12 @@ pub async fn run(old: &World, backup: Backup, watch: Process) -> Rc<World> {
     let image = image(&state);
     let oracle = Oracle::restored(&old.oracle.borrow(), load(&image), &old.nodes, &backup.promises);
     let world = old.successor(oracle, image);
-    copies::inherit(&world);
+    copies::inherit(&world, |block| old.oracle.borrow().was_cut(block, backup.commits));
     crate::start(&world);
     storm::restart(&world, 1);
 
     let session = Session::new(&world);
+    read_what_is_there(&session).await;
     for host in world.nodes_that_are(Presence::Present) {
         // The backup may not know the node.
         let _ = operator::set_duty(&session, host.id, Duty::Serve).await;
@@ -68,6 +82,7 @@ pub async fn run(old: &World, backup: Backup, watch: Process) -> Rc<World> {
         }
     }
     sleep(KEPT_MS).await;
+    read_what_is_there(&session).await;
     let kept = session.ask_leader(|state| Ok(state.kept())).await.unwrap().expect("it is restored");
     if kept.unknown_replicas > 0 && kept.changed_replicas > 0 {
         count("newer blocks kept after a restore");

@@ -13,6 +13,7 @@ use crate::state::caller::require;
 use crate::state::command::Plan;
 use crate::state::leases::OpenBlock;
 use crate::state::namespace::{Change, narrow};
+use crate::state::restore::next_era;
 use crate::state::sessions::{Answer, Placed};
 use crate::state::walk::Walk;
 
@@ -105,7 +106,8 @@ impl State {
             (block.len, block.health) = (narrow(kept), Health::Open);
         });
         let stamp = self.stored.blocks.get(id).stamp;
-        let open = OpenBlock { is_cut: true, ..OpenBlock::new(id, stamp, kept, plan.nodes) };
+        let mut open = OpenBlock::new(id, stamp, kept, plan.nodes);
+        (open.latest, open.is_cut) = (next_era(stamp), true);
         let lease = self.stored.leases.grant(slot, context.ticket.session, Some(open));
         self.revoke(slot, context.time_ms);
         Ok(Answer::Closing(Handle { file: self.stored.namespace.id(slot), lease }))

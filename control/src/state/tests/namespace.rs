@@ -145,5 +145,5 @@ fn a_plan_that_another_call_overtook_is_made_again() {
     cluster.call(Truncate { path: "/f".into(), len: 3 }).unwrap();
     assert_eq!(cluster.commit(append), Applied::Again(call.clone()));
     let opened: Opened = cluster.send(call).unwrap().try_into().unwrap();
-    assert_eq!(opened.block.map(|block| (block.len, block.stamp)), Some((3, Stamp(3))));
+    assert_eq!(opened.block.map(|block| (block.len, block.stamp)), Some((3, Stamp((1 << 20) + 2))));
 }

@@ -126,3 +126,32 @@ fn an_open_file_waits_for_a_node_that_has_it() {
     cluster.call(recover).unwrap();
     assert_eq!(cluster.stat("/log").len, 90);
 }
+
+#[test]
+fn a_block_that_was_truncated_and_written_again_is_missing_and_never_listed() {
+    let mut cluster = Cluster::started("aaa");
+    let block = cluster.put("/file", &[100])[0].id;
+    let backup = image_of(&cluster.leader);
+    cluster.call(Truncate { path: "/file".into(), len: 50 }).unwrap();
+    let cut = disks(&cluster)[0][&block].stamp;
+    rewrite(&mut cluster, block, cut.0 + 1, 300);
+    let (before, now) = (disks(&cluster), cluster.now);
+    let listed = |state: &State| {
+        let call = Locate { file: Target::Path("/file".into()), offset: 0, limit: 1 };
+        state.locate(&admin(), &call, now).unwrap().blocks[0].nodes.len()
+    };
+
+    let mut unreported = State::load(&config(), &backup[..], 1).unwrap();
+    unreported.begin_incarnation(now.wall_ms);
+    assert_eq!(listed(&unreported), 0);
+    restore(&mut cluster, &backup, 1);
+    assert_eq!((listed(&cluster.leader), cluster.report().missing_blocks), (0, 1));
+    assert!(disks(&cluster) == before);
+    assert_eq!(cluster.leader.kept().unwrap().unknown_replicas, 3);
+
+    cluster.call(ReleaseKept).unwrap();
+    cluster.run(2000);
+    (1..=3).for_each(|node| cluster.reconnect(NodeId(node)));
+    cluster.run(DELAY_MS);
+    assert_eq!(cluster.replicas(), 0);
+}
