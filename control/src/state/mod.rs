@@ -7,6 +7,7 @@
 //! - Queries read applied state. Making them linearizable is the driver's job.
 //! - Hadoop's clients take the same ways, with the calls and the queries of [`hadoop`].
 //! - Every member takes the calls of DataNodes, and calls [`State::tick`] about every 100 ms.
+//!   Before a registration or a report it catches up with the log, whose entries could undo them.
 //! - After any of these, it drains [`State::poll`], and calls [`State::work`] when it has time.
 
 mod access;
@@ -18,7 +19,6 @@ mod cache;
 mod caller;
 mod command;
 mod cow;
-mod early;
 pub mod hadoop;
 mod image;
 mod inspect;
@@ -57,7 +57,6 @@ use ringfs_tiering::auto::Ranking;
 
 use self::blocks::Blocks;
 use self::cache::{Cache, Catalog};
-use self::early::Early;
 use self::hadoop::retries::Retries;
 use self::leader::Leader;
 use self::leases::Leases;
@@ -113,7 +112,6 @@ pub enum Applied {
 /// What the driver must do. Only a leader has actions. Losing a proposal, a call or its outcome is
 /// safe: it is made again after a timeout.
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "actions are few, and short-lived")]
 pub enum Action {
     /// Log it.
     Propose(Command),
@@ -190,7 +188,6 @@ pub struct State {
     settings: Settings,
     nodes: Nodes,
     sweep: Sweep,
-    early: Early,
     heritage: Heritage,
     cache: Cache,
     labels: Labels,
@@ -226,7 +223,6 @@ impl State {
             settings,
             nodes,
             sweep,
-            early: Early::default(),
             heritage: Heritage::default(),
             cache: Cache::default(),
             labels: Labels::default(),

@@ -77,7 +77,8 @@ impl State {
             .collect::<Result<_>>()?;
         let last = growing.and_then(|_| namespace.last_extent(slot));
         let open_block = last.map(located).transpose()?;
-        Ok(Located { attributes, blocks, open_block })
+        let has_hadoop_writer = self.stored.leases.get(slot).is_some_and(|it| it.client.is_some());
+        Ok(Located { attributes, blocks, open_block, has_hadoop_writer })
     }
 
     /// As [`State::locate`], but a follower that knows no good replica of a block gives `NotLeader`.
@@ -168,7 +169,9 @@ impl State {
         let blocks = &self.stored.blocks;
         let open = self.stored.leases.open_block(slot).filter(|open| open.id == id);
         let mut holders: SmallVec<[u16; 8]> = match open {
-            Some(open) => open.chain.iter().filter_map(|&node| self.nodes.position(node)).collect(),
+            Some(open) => (open.chain.iter().filter_map(|&node| self.nodes.position(node)))
+                .filter(|&node| self.may_list(open, node))
+                .collect(),
             None => {
                 let mut hints = blocks.hints(id, blocks.get(id));
                 hints.sort_by_key(|hint| hint.tier());

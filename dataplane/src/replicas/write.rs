@@ -38,6 +38,8 @@ impl Replicas {
             let effect = rules::write(self.held(call.block, open), call)?;
             if effect == Effect::Create {
                 self.check_fences(call.block, call.stamp)?;
+                let is_late = self.discarded.borrow().contains(&call.block);
+                ensure!(!is_late, StaleStamp, "block {} is closed", call.block);
             }
             let taken = async {
                 if self.stores.len() > 1 && effect != Effect::Repeat {
