@@ -1,7 +1,7 @@
 """The options and the clusters that all suites share."""
 
 import shutil
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -38,10 +38,18 @@ def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.Tes
 
 @contextmanager
 def _run(
-    folders: pytest.TempPathFactory, kind: str, datanodes: int, namenodes: int = 1
+    folders: pytest.TempPathFactory,
+    kind: str,
+    datanodes: int,
+    namenodes: int = 1,
+    options: Sequence[str] = (),
 ) -> Iterator[Cluster]:
     folder = folders.mktemp(kind)
-    new = Ringfs(folder, datanodes, namenodes) if namenodes > 1 else KINDS[kind](folder, datanodes)
+    new = (
+        Ringfs(folder, datanodes, namenodes, options)
+        if namenodes > 1 or options
+        else KINDS[kind](folder, datanodes)
+    )
     try:
         with new as started:
             _running.append(started)
@@ -80,14 +88,17 @@ def _starter(
 ) -> Iterator[Callable[..., Cluster]]:
     """Starts clusters that no other test or module sees: `new_cluster(datanodes=3)`.
 
-    With several `namenodes`, it is ringfs.
+    With several `namenodes`, or `options` for `ringfs up`, it is ringfs.
     """
     with ExitStack() as stack:
 
         def start(
-            datanodes: int = 1, kind: str = pytestconfig.getoption("on"), namenodes: int = 1
+            datanodes: int = 1,
+            kind: str = pytestconfig.getoption("on"),
+            namenodes: int = 1,
+            options: Sequence[str] = (),
         ) -> Cluster:
-            return stack.enter_context(_run(tmp_path_factory, kind, datanodes, namenodes))
+            return stack.enter_context(_run(tmp_path_factory, kind, datanodes, namenodes, options))
 
         yield start
 

@@ -44,7 +44,8 @@ def test_a_hedged_read_passes_a_frozen_datanode(three_datanodes):
 
 @ringfs_only
 def test_a_replica_that_a_reader_reports_is_repaired(new_cluster):
-    cluster = new_cluster(datanodes=3)
+    # The memory tier would serve an intact copy.
+    cluster = new_cluster(datanodes=3, options=["--cache-memory", "0"])
     folders = zip(cluster.datanodes(), sorted(cluster.folder.glob("data/datanode-*")), strict=True)
     jvm = [f"-Dfolder.{node.address}={folder}" for node, folder in folders]
     check(cluster, "Replicas#aReportedReplicaIsRepaired", jvm)

@@ -8,6 +8,7 @@ use ringfs_client::{Attributes, Client, ErrorKind, LocatedBlock};
 use ringfs_core::crc::crc32c;
 use ringfs_core::{BlockId, CellFormat, InodeId, NodeId, Stamp, error};
 use ringfs_rpc::data::{BlockCrc, Cells, NodeAddress, Read, VisibleLength};
+use ringfs_rpc::local::{FindSocket, LocalSocket};
 use ringfs_rpc::members::ListMembers;
 use ringfs_rpc::name::{Locate, Located, ReportCorrupt};
 
@@ -28,6 +29,7 @@ struct Replica {
     visible: u64,
     reads: usize,
     reports: usize,
+    socket: Option<LocalSocket>,
 }
 
 #[derive(Default)]
@@ -112,6 +114,8 @@ impl File {
         if request.is::<VisibleLength>().is_some() {
             let outcome = if replica.is_missing { Err(missing) } else { Ok(replica.visible) };
             request.reply::<VisibleLength>(outcome);
+        } else if request.is::<FindSocket>().is_some() {
+            request.reply::<FindSocket>(Ok(replica.socket));
         } else if request.is::<BlockCrc>().is_some() {
             request.reply::<BlockCrc>(Err(error!(Corrupt, "a checksum fails")));
         } else if let Some(read) = request.is::<Read>() {
@@ -222,4 +226,36 @@ async fn a_block_that_the_namenode_thinks_empty_shows_what_is_flushed() {
     assert_eq!(client.read("/f").await.unwrap(), []);
     file.edit(1, |it| (it.is_missing, it.visible) = (false, 700));
     assert!(client.read("/f").await.unwrap() == data()[..700]);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn only_a_socket_of_the_nodes_user_is_asked_and_a_silent_one_delays_no_read() {
+    use std::os::fd::AsFd;
+
+    use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+    use tokio::io::AsyncReadExt;
+
+    let board = rustix::fs::memfd_create("board", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
+    rustix::fs::ftruncate(&board, 8).unwrap();
+    for is_own in [true, false] {
+        let (file, client) = File::on(1).await;
+        let name = format!("ringfs-test-{}", fastrand::u128(..));
+        let listener = tokio::net::UnixListener::bind(format!("\0{name}")).unwrap();
+        let uid = rustix::process::geteuid().as_raw() + u32::from(!is_own);
+        file.edit(0, |it| it.socket = Some(LocalSocket { name, uid }));
+        let read = async || assert!(client.read("/f").await.unwrap() == data());
+        for _ in 0..3 {
+            read().await;
+        }
+        let (mut socket, _) = listener.accept().await.unwrap();
+        let mut space = [std::mem::MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let (files, mut control) = ([board.as_fd()], SendAncillaryBuffer::new(&mut space));
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        let greeting = [std::io::IoSlice::new(&[0])];
+        let _ = sendmsg(&socket, &greeting, &mut control, SendFlags::NOSIGNAL);
+        assert_eq!(socket.read_u8().await.is_ok(), is_own);
+        read().await;
+        assert_eq!(client.shared_memory_bytes(), 0);
+    }
 }

@@ -1,4 +1,4 @@
-"""`ringfs up`, with its defaults."""
+"""`ringfs up`, with its defaults unless a test gives options."""
 
 import functools
 import json
@@ -38,9 +38,12 @@ class Ringfs(Cluster):
     kind = "ringfs"
     _up: subprocess.Popen[bytes] | None = None
 
-    def __init__(self, folder: Path, datanodes: int = 1, namenodes: int = 1):
+    def __init__(
+        self, folder: Path, datanodes: int = 1, namenodes: int = 1, options: Sequence[str] = ()
+    ):
         super().__init__(folder, datanodes)
         self.namenode_count = namenodes
+        self.options = options
 
     def native(self, *args: str, stdin: str = "") -> str:
         """The output of a `ringfs` command, which speaks the native protocol and must succeed."""
@@ -96,7 +99,7 @@ class Ringfs(Cluster):
         log = self.folder / "log"
         log.write_text("")
         options = ["--port", "0", "--http-port", "0", "--datanodes", str(self.datanode_count)]
-        options += ["--namenodes", str(self.namenode_count)]
+        options += ["--namenodes", str(self.namenode_count), *self.options]
         up = process.spawn([binary(), "up", "--dir", self.folder / "data", *options], log)
         self._up = up
 

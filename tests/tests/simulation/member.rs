@@ -134,6 +134,11 @@ impl Member {
                 move |it| it.discard(call),
                 move |state, outcome| state.discarded(node.id, &call, outcome),
             ),
+            Action::Move { node, call } => self.call(
+                &node,
+                move |it| it.relocate(call),
+                move |state, outcome| state.moved(node.id, &call, outcome),
+            ),
             Action::BalanceDisks { node, call } => self.call(
                 &node,
                 move |it| it.balance_disks(call),

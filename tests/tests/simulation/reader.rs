@@ -106,7 +106,7 @@ pub async fn read(session: &Session, path: &'static str, extent: Extent) -> Resu
         for node in
             block.nodes.iter().filter(|it| world.node(it.id).presence.get() != Presence::Gone)
         {
-            check(&LocatedBlock { nodes: vec![node.clone()], ..*block }, 0).await?;
+            check(&LocatedBlock { nodes: vec![node.clone()], ..block.clone() }, 0).await?;
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use ringfs_core::{ErrorKind, Result};
 use ringfs_rpc::data::NodeAddress;
-use ringfs_rpc::repair::{BalanceDisks, Discard, Fetch, Finding, Lend, Vouch};
+use ringfs_rpc::repair::{BalanceDisks, Discard, Fetch, Finding, Lend, Move, Vouch};
 
 use crate::copies;
 use crate::datanode::{DataNode, buffer};
@@ -67,6 +67,12 @@ impl DataNode {
         let outcome = copies::guard(&self.world, self.id, call.block.id, removal).await;
         note(format_args!("node {}: {call:?} gives {outcome:?}", self.id.0));
         count(if outcome.is_ok() { "replica discarded" } else { "discard refused" });
+        outcome
+    }
+
+    pub async fn relocate(self: Rc<Self>, call: Move) -> Result<()> {
+        let outcome = self.shard(call.block.id).relocate(call).await;
+        note(format_args!("node {}: {call:?} gives {outcome:?}", self.id.0));
         outcome
     }
 

@@ -131,7 +131,7 @@ fn commands() -> Vec<Command> {
     let (handle, path) = (Handle { file, lease: 5 }, || String::from("/p"));
     let written = Written { block, stamp: Stamp(6), len: 7, nodes: nodes.clone() };
     let changes = Changes { owner: Some("o".into()), mode: Some(8), ..Changes::default() };
-    let requests: [Request; 19] = [
+    let requests: [Request; 20] = [
         Mkdir { path: path(), mode: 9, parents: true }.into(),
         Rename { from: path(), to: "/q".into(), overwrite: true }.into(),
         delete("/p").into(),

@@ -26,7 +26,7 @@ pub const FULL: usize = 126 * 512;
 /// One block, as a client knows it.
 #[derive(Clone)]
 pub struct Block {
-    cluster: ClusterId,
+    pub cluster: ClusterId,
     pub id: BlockId,
     pub stamp: Stamp,
     pub nodes: Vec<NodeAddress>,
