@@ -1,7 +1,7 @@
 //! `ringfs policy`, and what `stat` and `admin report` say of tiers.
 
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use ringfs_core::limits::MAX_LOCATE_BLOCKS;
 use ringfs_core::tiers::{Class, Policy};
@@ -23,6 +23,7 @@ fn shell(cluster: &Cluster, script: &str) -> String {
     let mut command = Command::new("sh");
     command.args(["-ec", &format!("ringfs() {{ \"$0\" \"$@\"; }}\n{script}"), RINGFS]);
     command.current_dir(cluster.path("")).env("RINGFS_URL", cluster.url());
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     String::from_utf8(succeeds(&mut command, b"")).unwrap()
 }
 
