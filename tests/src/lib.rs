@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{SeekFrom, seek};
@@ -32,9 +32,12 @@ pub fn flip_bit(path: &Path, needle: &[u8]) -> usize {
     flips
 }
 
-/// The files at or below `path`, sorted.
+/// The files at or below `path`, sorted, without sockets.
 pub fn files_below(path: &Path) -> Vec<PathBuf> {
-    let Ok(entries) = fs::read_dir(path) else { return vec![path.into()] };
+    let Ok(entries) = fs::read_dir(path) else {
+        let is_socket = path.metadata().is_ok_and(|it| it.file_type().is_socket());
+        return if is_socket { Vec::new() } else { vec![path.into()] };
+    };
     let mut files: Vec<_> = entries.flat_map(|it| files_below(&it.unwrap().path())).collect();
     files.sort();
     files
