@@ -69,6 +69,7 @@ fn every_opcode_is_declared_once_and_has_a_sample() {
         include_str!("../../src/members.rs"),
         include_str!("../../src/inspect.rs"),
         include_str!("../../src/cache.rs"),
+        include_str!("../../src/policy.rs"),
         include_str!("../../src/local.rs"),
     ];
     fn opcode(text: &str) -> Option<&str> {
