@@ -93,6 +93,8 @@ fn moves_between_nodes_survive_the_death_of_a_source_a_target_and_the_leader() {
     client.write("/f", &data, &options).unwrap();
     assert_eq!(classes(&client, "/f"), [[Ssd; 2]; BLOCKS as usize]);
 
+    // Empty devices have journals, and space is taken in whole segments.
+    let overhead = stored(&client, Archive).1 + 6 * MIB as u64;
     let (reader, is_over) = (connect(&cluster), AtomicBool::new(false));
     thread::scope(|scope| {
         let _stop = Stop(&is_over);
@@ -102,10 +104,10 @@ fn moves_between_nodes_survive_the_death_of_a_source_a_target_and_the_leader() {
                 thread::sleep(std::time::Duration::from_millis(50));
             }
         });
-        let rounds = [(Policy::Cold, Archive, Ssd), (Policy::AllSsd, Ssd, Archive)].repeat(2);
+        let (down, up) = ((Policy::Cold, Archive, Ssd), (Policy::AllSsd, Ssd, Archive));
         // The first node is a source in one round, and a target in the next.
         let victims = [Node::Data(1), Node::Data(1), cluster.leader().unwrap()];
-        for ((policy, to, from), victim) in rounds.into_iter().zip(victims) {
+        for ((policy, to, from), victim) in [down, up, down].into_iter().zip(victims) {
             client.set_policy("/f", policy).unwrap();
             eventually("a move has begun", || classes(&client, "/f").concat().contains(&to));
             cluster.kill(victim);
@@ -113,7 +115,9 @@ fn moves_between_nodes_survive_the_death_of_a_source_a_target_and_the_leader() {
             eventually("all have moved", || classes(&client, "/f") == [[to; 2]; BLOCKS as usize]);
             eventually("no space is leaked", || {
                 let (source, target) = (stored(&client, from), stored(&client, to));
-                source == (0, 0) && target.0 == 2 * BLOCKS && target.1 < 3 * data.len() as u64
+                (source.0, target.0) == (0, 2 * BLOCKS)
+                    && source.1 <= overhead
+                    && target.1 <= overhead + 2 * data.len() as u64
             });
         }
     });

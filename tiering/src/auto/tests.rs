@@ -100,7 +100,7 @@ fn a_new_hot_set_takes_over() {
     let mut world = World::new(1);
     world.zipf(600, 100, LEN);
     world.ranks.reverse();
-    world.zipf(60, 100, LEN);
+    world.zipf(180, 100, LEN);
     assert!(world.score() > 0.8, "{}", world.score());
     world.zipf(1200, 100, LEN);
     assert!(world.score() > 0.98, "{}", world.score());

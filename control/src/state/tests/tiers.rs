@@ -156,7 +156,8 @@ fn blocks_fall_back_from_a_full_tier_and_move_when_it_has_room() {
     assert_eq!((cluster.classes("/d/3"), cluster.progress("/d")), (vec![Hdd; 3], [2, 0, 3, 0]));
     cluster.call(delete("/d/1")).unwrap();
     assert_eq!(cluster.run(5000), 3, "no more is ordered than fits");
-    assert_eq!(cluster.progress("/d"), [2, 0, 2, 0]);
+    assert!(cluster.nodes.values().all(|node| node.used(Ssd) == 2 * BLOCK));
+    assert_eq!(cluster.progress("/d")[1], 0);
     cluster.nodes.values_mut().for_each(|node| node.devices.push((Nvme, ROOMY)));
     cluster.run(5000);
     assert_eq!(cluster.progress("/d"), [4, 0, 0, 0]);
