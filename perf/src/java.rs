@@ -17,9 +17,6 @@ use crate::waiter::Waiter;
 /// Hadoop's configuration.
 pub type Settings = BTreeMap<&'static str, String>;
 
-/// A JVM that has this setting gets `libhadoop.so`.
-pub const SOCKET_KEY: &str = "dfs.domain.socket.path";
-
 const SOURCES: [(&str, &str); 6] = [
     ("Driver.java", include_str!("../java/Driver.java")),
     ("Files.java", include_str!("../java/Files.java")),
@@ -42,8 +39,6 @@ pub struct Java {
     classes: Scratch,
     jars: String,
     heap: ByteSize,
-    /// The option that loads `libhadoop.so`.
-    libhadoop: Option<String>,
 }
 
 impl Java {
@@ -60,8 +55,7 @@ impl Java {
                 .output(tokio::process::Command::new(HARNESS).arg("classpath"))
                 .map_err(|error| error.context("cannot get Hadoop's jars; give --classpath"))?,
         };
-        let java =
-            Self { classes: Scratch::new(dir)?, jars: jars.trim().into(), heap, libhadoop: None };
+        let java = Self { classes: Scratch::new(dir)?, jars: jars.trim().into(), heap };
         let mut javac = tokio::process::Command::new(tool("javac"));
         javac.args(["-proc:none", "-cp", &java.jars, "-d"]).arg(java.classes.path());
         for (name, text) in SOURCES {
@@ -73,12 +67,6 @@ impl Java {
         compiled
             .map_err(|error| error.context("a JDK 17 or later and Hadoop's jars are needed"))?;
         Ok(java)
-    }
-
-    pub fn fetch_libhadoop(&mut self, waiter: &Waiter) -> Result<()> {
-        let option = waiter.output(tokio::process::Command::new(HARNESS).arg("libhadoop"))?;
-        self.libhadoop = Some(option.trim().into());
-        Ok(())
     }
 
     /// It is removed with the classes.
@@ -115,7 +103,6 @@ impl Java {
         let classes = self.classes.path().display();
         let mut command = Command::new(tool("java"));
         command.args(self.options());
-        command.args(self.libhadoop.iter().filter(|_| settings.contains_key(SOCKET_KEY)));
         // Hadoop's settings default to folders under `hadoop.tmp.dir`.
         for key in ["hadoop.tmp.dir", "hadoop.log.dir", "java.io.tmpdir", "user.home"] {
             command.arg(format!("-D{key}={}", folder.display()));

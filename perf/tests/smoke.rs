@@ -55,6 +55,7 @@ fn every_load_gives_its_rows() {
         ("write --replication 2", "write"),
         ("read", "read-cold read-hot"),
         ("randread", "randread-cold randread-hot"),
+        ("local", "read-local randread-local"),
         ("smallfiles", "small-write small-read"),
         ("meta --namenodes 3 --checkpoint 1000", "create stat open rename delete"),
         ("list", "list"),
@@ -85,6 +86,13 @@ fn repair_gives_its_rows() {
                  repair-beside-hsync";
     let rows = Sandbox::new().rows("repair", names);
     assert!(rows[..5].iter().all(|row| row["rate"].as_f64() > Some(0.0)), "{rows:?}");
+}
+
+#[test]
+fn cache_gives_its_rows() {
+    let names = "hot-missed-before hot-missed-after-scan memory-at-rest memory-peak";
+    let rows = Sandbox::new().rows("cache", names);
+    assert!(rows[3]["rate"].as_f64() > Some(0.0), "{rows:?}");
 }
 
 #[test]

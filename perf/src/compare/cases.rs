@@ -18,7 +18,7 @@ pub struct Case {
     files: Option<u64>,
 }
 
-pub const CASES: [Case; 8] = [
+pub const CASES: [Case; 7] = [
     Case::new("write", &["write"], Workload::Write, turn::write, None),
     Case::new("read", &["read-cold", "read-hot"], Workload::Read, turn::read, None),
     Case::new(
@@ -42,7 +42,6 @@ pub const CASES: [Case; 8] = [
         turn::meta,
         Some(20_000),
     ),
-    Case::new("local", &["read-local", "randread-local"], Workload::Local, turn::local, None),
     Case::new("list", &["list"], Workload::List, turn::list, Some(10_000)),
     Case::new("hsync", &["hsync"], Workload::Hsync, turn::hsync, None),
 ];
@@ -76,7 +75,7 @@ impl Case {
     /// The `io.file.buffer.size` that suits HDFS best.
     pub fn buffer_bytes(&self) -> usize {
         match self.workload {
-            Workload::Write | Workload::Read | Workload::Local => STREAM_BUFFER_BYTES,
+            Workload::Write | Workload::Read => STREAM_BUFFER_BYTES,
             _ => SMALL_BUFFER_BYTES,
         }
     }

@@ -12,12 +12,11 @@ use std::fs::File;
 
 use bytesize::ByteSize;
 use clap::builder::PossibleValuesParser;
-use ringfs_core::config::DataNodeConfig;
 use ringfs_core::{Result, ensure};
 use serde_json::json;
 
 use crate::bench::{self, Setup};
-use crate::java::{Java, SOCKET_KEY, Settings};
+use crate::java::{Java, Settings};
 use crate::machine::Machine;
 use crate::note;
 use crate::options::{Options, data_size, up_to};
@@ -31,8 +30,6 @@ use side::Side;
 use table::Comparison;
 
 const COLUMNS: [&str; 3] = ["HDFS", "ringfs with the Java client", "ringfs with its own client"];
-
-const LOCAL: &str = "local";
 
 const WARM_UP_SIZE: ByteSize = ByteSize::mib(512);
 /// The JVMs are warm after a turn in which compiling took at most this share of the CPU time.
@@ -78,10 +75,7 @@ struct Sides<'a> {
 impl Compare {
     pub fn run(&self, options: &Options, waiter: &Waiter, printer: &mut Printer) -> Result<()> {
         let options = &checked(options)?;
-        let mut java = Java::compile(self.classpath.as_deref(), self.heap, &options.dir, waiter)?;
-        if CASES.iter().any(|case| case.name == LOCAL && !case.wanted(&self.names).is_empty()) {
-            java.fetch_libhadoop(waiter)?;
-        }
+        let java = Java::compile(self.classpath.as_deref(), self.heap, &options.dir, waiter)?;
         let ([jdk, hadoop], machine) = (java.versions(waiter)?, Machine::describe(&options.dir));
         if !self.host_tcp {
             network::isolate(waiter)?;
@@ -90,12 +84,7 @@ impl Compare {
         let mut running: Option<Sides> = None;
         for case in CASES.iter().filter(|case| !case.wanted(&self.names).is_empty()) {
             let options = &case.options(options);
-            let mut settings = hdfs::settings(options, case.buffer_bytes());
-            if case.name == LOCAL {
-                let socket = std::path::absolute(java.folder().join("socket._PORT"))?;
-                settings.insert("dfs.client.read.shortcircuit", "true".into());
-                settings.insert(SOCKET_KEY, socket.display().to_string());
-            }
+            let settings = hdfs::settings(options, case.buffer_bytes());
             running.take_if(|sides| sides.settings != settings);
             let sides = match &mut running {
                 Some(sides) => sides,
@@ -198,11 +187,7 @@ impl<'a> Sides<'a> {
         note("starting HDFS and ringfs");
         let hdfs = Hdfs::start(java, &settings, options, waiter)?;
         let hdfs = Side::start(Box::new(hdfs), java, &settings, options, waiter)?;
-        let datanode = |config: &mut DataNodeConfig| {
-            config.domain_socket = settings.get(SOCKET_KEY).map(Into::into);
-        };
-        let setup = Setup { datanode: &datanode, ..Setup::default() };
-        let (cluster, scratch) = bench::start_cluster(options, &setup)?;
+        let (cluster, scratch) = bench::start_cluster(options, &Setup::default())?;
         let ringfs = Side::start(Box::new(cluster), java, &settings, options, waiter)?;
         Ok(Self { settings, both: [hdfs, ringfs], _scratch: scratch })
     }

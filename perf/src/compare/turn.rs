@@ -70,16 +70,6 @@ pub fn randread(turn: &mut Turn) -> Result<()> {
     Ok(())
 }
 
-pub fn local(turn: &mut Turn) -> Result<()> {
-    let hot = turn.hot_files(turn.streams)?;
-    for _ in 0..large::LOCAL_WARM_UPS {
-        turn.side.prepare(Load::new("read", hot, once(hot)))?;
-    }
-    turn.measure("read-local", GB_A_SECOND, Load::new("reread", hot, turn.timed()))?;
-    let load = Load { range: large::pages(hot), ..Load::new("randread", hot, turn.timed()) };
-    turn.measure("randread-local", OPS_A_SECOND, load)
-}
-
 pub fn smallfiles(turn: &mut Turn) -> Result<()> {
     let files = turn.many_files("small", PAGE_BYTES as u64);
     turn.measure("small-write", OPS_A_SECOND, turn.each("write-each", files))?;

@@ -15,7 +15,7 @@ use crate::row::{GB_A_SECOND, OPS_A_SECOND};
 /// Also the number of files that random reads are spread over.
 pub const STREAMS: usize = 4;
 /// Passes that make a DataNode share its blocks, and the time that it gets after each.
-pub const LOCAL_WARM_UPS: usize = 3;
+const LOCAL_WARM_UPS: usize = 3;
 const LOCAL_PAUSE: Duration = Duration::from_millis(200);
 /// The size of one write call.
 const WRITE_BYTES: usize = 128 * KIB;

@@ -7,7 +7,6 @@
   dfs URL ARGS...              Is `hdfs dfs`.
   dfsadmin URL ARGS...         Is `hdfs dfsadmin`.
   classpath [PROJECT]          Prints the class path of Hadoop, or of a folder of java/ over it.
-  libhadoop                    Prints the JVM option that loads Hadoop's native library.
 
 RINGFS_BIN names the ringfs to test. Without it, this tree is built.
 """
@@ -22,7 +21,6 @@ from pathlib import Path
 from harness.cache import SUITE
 from harness.client import ADMIN, SHELL, Client
 from harness.java import HADOOP, Project, joined
-from harness.libhadoop import jvm_option
 from harness.kinds import KINDS
 from harness.process import HarnessError
 
@@ -75,8 +73,6 @@ def main(args: list[str]) -> int:
             return up(kind, int(count))
         case ["dfs" | "dfsadmin" as name, url, *rest] if url.startswith("hdfs://"):
             return tool(SHELL if name == "dfs" else ADMIN, url, rest)
-        case ["libhadoop"]:
-            print(jvm_option())
         case ["classpath"]:
             print(joined(HADOOP.classpath()))
         case ["classpath", name] if Project(name).folder.is_dir():
