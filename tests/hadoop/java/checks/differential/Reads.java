@@ -99,10 +99,11 @@ final class Reads {
 
   private Operation usage() {
     Path path = choose.path();
-    // For the root alone, HDFS lets any sticky bit in the tree refuse this read.
     String user = path.isRoot() ? Side.SUPERUSER : choose.user();
     return new Operation("quotaUsage", user, false, List.of(path), (fs, side) -> {
-      var usage = fs.getQuotaUsage(path);
+      // HDFS lets a sticky bit anywhere below the path refuse this read.
+      boolean hasSticky = side.tree().values().stream().anyMatch(it -> it.matches("dir .{8}[tT].*"));
+      var usage = (hasSticky ? side.admin() : fs).getQuotaUsage(path);
       return List.of(usage.getFileAndDirectoryCount(), usage.getQuota(), usage.getSpaceQuota());
     });
   }
