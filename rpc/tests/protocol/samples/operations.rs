@@ -42,7 +42,10 @@ pub fn roster(samples: &mut Samples) {
 
 pub fn members(samples: &mut Samples) {
     let (addresses, leader) = (vec!["n:1".into()], Some("n:2".into()));
-    samples.call(ListMembers, Members { version: (1, 2), addresses, leader, is_leader: true, term: 3 });
+    samples.call(
+        ListMembers,
+        Members { version: (1, 2), addresses, leader, is_leader: true, term: 3 },
+    );
     samples.call(Failover { to: Some("n:1".into()) }, "n:2".into());
     samples.call(AddMember { address: "n:1".into() }, ());
     samples.call(RemoveMember { address: "n:1".into() }, ());
