@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use ringfs_core::config::NameNodeConfig;
@@ -17,6 +18,8 @@ use crate::log::Log;
 use crate::node::{Node, Parts};
 use crate::state::State;
 use crate::{lobby, server};
+
+const ROOM_RETRY: Duration = Duration::from_secs(2);
 
 /// Runs a NameNode on this thread. Gives `Ok` on SIGTERM or SIGINT.
 pub fn run(config: NameNodeConfig) -> Result<()> {
@@ -73,8 +76,25 @@ fn serve(runtime: Runtime, config: &NameNodeConfig, stop: impl Future<Output = (
     outcome
 }
 
-/// Loads the folder. If it is empty or damaged, first waits to be admitted as a new member.
+/// Loads the folder. A member of several that has no room to join in waits for some.
 async fn enter(
+    config: &NameNodeConfig,
+    folder: &Folder,
+    port: (&TcpListener, &str),
+) -> Result<Parts> {
+    loop {
+        match try_enter(config, folder, port).await {
+            Err(cause) if cause.kind == ErrorKind::NoSpace && config.members.len() > 1 => {
+                tracing::error!("{cause}; this NameNode starts when there is room");
+                tokio::time::sleep(ROOM_RETRY).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// If the folder is empty or damaged, first waits to be admitted as a new member.
+async fn try_enter(
     config: &NameNodeConfig,
     folder: &Folder,
     port: (&TcpListener, &str),
