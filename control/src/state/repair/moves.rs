@@ -42,31 +42,36 @@ impl State {
     }
 
     /// The moves that lower the cost, to tiers that are open, whether or not the block fits.
-    fn openings(&self, holders: &Holders) -> Vec<(Cost, u16, u16, Tier)> {
-        let (tiers, mut openings) = (holders.tiers(holders.good.iter().copied()), Vec::new());
-        for gain in rules::gains(holders.policy, &tiers) {
+    fn openings<'a>(
+        &'a self,
+        holders: &'a Holders,
+    ) -> impl Iterator<Item = (Cost, u16, u16, Tier)> {
+        let tiers = holders.tiers(holders.good.iter().copied());
+        let gains: Vec<_> = rules::gains(holders.policy, &tiers).collect();
+        gains.into_iter().flat_map(move |gain| {
             let (from, tier) = (holders.good[gain.at], gain.tier);
-            let is_open = |node: &Node| node.room.is_open(tier);
+            let is_open = move |node: &Node| node.room.is_open(tier);
             let own = is_open(&self.nodes[from]).then_some(from);
-            openings.extend(own.map(|to| (gain.cost, from, to, tier)));
-            let stays = own.is_some() && self.nodes[from].takes(tier, holders.block.len).is_some();
-            if gain.may_cross && !stays && self.nodes.supply.is_open(tier) {
-                let others = self.stand_ins(holders, from, is_open);
-                openings.extend(others.map(|to| (gain.cost, from, to, tier)));
-            }
-        }
-        openings
+            let stays = self.nodes[from].takes(tier, holders.block.len).is_some();
+            let crosses = gain.may_cross && !stays && self.nodes.supply.is_open(tier);
+            let others = crosses.then(|| self.stand_ins(holders, from, is_open));
+            let targets = own.into_iter().chain(others.into_iter().flatten());
+            targets.map(move |to| (gain.cost, from, to, tier))
+        })
     }
 
     /// `None` if no move would help, and otherwise whether there is room for one.
     pub(super) fn can_move(&self, holders: &Holders) -> Option<bool> {
-        let openings = self.nodes.supply.is_mixed.then(|| self.openings(holders))?;
-        let fits = |&(_, _, to, tier)| self.nodes[to].takes(tier, holders.block.len).is_some();
-        (!openings.is_empty()).then(|| openings.iter().any(fits))
+        let mut openings = self.nodes.supply.is_mixed.then(|| self.openings(holders))?.peekable();
+        openings.peek()?;
+        Some(
+            openings
+                .any(|(_, _, to, tier)| self.nodes[to].takes(tier, holders.block.len).is_some()),
+        )
     }
 
     pub(super) fn start_move(&mut self, holders: &Holders) -> Start {
-        let openings = self.openings(holders);
+        let openings: Vec<_> = self.openings(holders).collect();
         let (backlog, now_ms) = (&self.repairs.backlog, self.now.steady_ms);
         let culprit = backlog.culprit(holders.block.id);
         let ranked = openings.into_iter().filter_map(|(cost, from, to, tier)| {

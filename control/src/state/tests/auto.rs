@@ -47,7 +47,8 @@ fn hot_blocks_displace_cold_ones_and_a_scan_does_not() {
     for devices in [&[&[FLASH, DISK][..]][..], &[&[FLASH], &[DISK]]] {
         let (mut cluster, blocks) = filled(devices);
         for (hot, times) in [(30..39, 2), (10..19, 20)] {
-            let moves: usize = (0..20).map(|_| read(&mut cluster, &blocks[hot.clone()], times)).sum();
+            let moves: usize =
+                (0..20).map(|_| read(&mut cluster, &blocks[hot.clone()], times)).sum();
             assert!(moves > 0);
             let risen = on_flash(&cluster);
             assert!(hot.clone().all(|file| risen.contains(&file)), "{risen:?}");
