@@ -182,7 +182,7 @@ impl<L: Line> Reporter<'_, L> {
         let of_shard = async |it: &Replicas| Heartbeat {
             devices: it.devices(),
             load: it.load() as u32,
-                memory: it.memory_usage(),
+            memory: it.memory_usage(),
             ..Default::default()
         };
         let mut total = self.line.ask(0, of_shard).await?;

@@ -17,8 +17,10 @@ thread_local!(static MAPPED: Cell<usize> = const { Cell::new(0) });
 /// It keeps, for each item, its place and what it stands for.
 struct Fake {
     capacity: usize,
-    items: RefCell<Vec<(Range<usize>, (BlockId, u32))>>,
+    items: RefCell<Vec<Item>>,
 }
+
+type Item = (Range<usize>, (BlockId, u32));
 
 impl Fake {
     fn append(&self, size: usize, label: (BlockId, u32)) {
@@ -140,7 +142,8 @@ fn written_cells_enter_at_once_or_at_their_first_read() {
 
 #[test]
 fn no_kind_of_scan_evicts_a_hot_set() {
-    let scans: [(&str, fn(&mut Tier, &[Span])); 4] = [
+    type Scan = fn(&mut Tier, &[Span]);
+    let scans: [(&str, Scan); 4] = [
         ("read", |tier, spans| _ = tier.reread(spans, 2)),
         ("write", Tier::write),
         ("write and read back", |tier, spans| {

@@ -112,6 +112,7 @@ pub enum Applied {
 /// What the driver must do. Only a leader has actions. Losing a proposal, a call or its outcome is
 /// safe: it is made again after a timeout.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "actions are few, and short-lived")]
 pub enum Action {
     /// Log it.
     Propose(Command),

@@ -207,8 +207,11 @@ impl Nemesis {
     fn checkpoint(&mut self, world: &World, node: Node) {
         let url = format!("ringfs://{}", world.cluster.address(node));
         self.errand(world, async move |_| {
-            let options =
-                ClientOptions { route: Route::Pinned, patience: Duration::ZERO, ..Default::default() };
+            let options = ClientOptions {
+                route: Route::Pinned,
+                patience: Duration::ZERO,
+                ..Default::default()
+            };
             Client::connect_with(&url, options).await?.checkpoint().await
         });
     }

@@ -7,13 +7,14 @@ use std::rc::Rc;
 use ringfs_control::state::State;
 use ringfs_core::{NodeId, Replica, ReplicaState};
 use ringfs_rpc::name::Delete;
+use ringfs_rpc::policy::PolicyStatus;
 use ringfs_rpc::roster::Duty;
 
 use crate::oracle::{Block, locate};
 use crate::reader::{self, Extent};
 use crate::runtime::{Process, count, note, now_ms, one_in, sleep, until};
 use crate::session::Session;
-use crate::world::{PATHS, Presence, World, now};
+use crate::world::{PATHS, Presence, USER, World, now};
 use crate::{copies, operator, storm};
 
 /// The time that a healthy cluster gets for each thing that it must do by itself.
@@ -51,6 +52,12 @@ pub async fn empty(world: &Rc<World>) {
         delete(&session, path).await;
     }
     converge(world).await;
+    eventually("space has leaked", async || {
+        let nodes = world.nodes_that_are(Presence::Present);
+        let drives = nodes.iter().flat_map(|host| host.drives.iter().map(|it| (host.id, it)));
+        drives.map(|(id, it)| (id, it.surplus_bytes())).find(|it| it.1 > 0).map_or(Ok(()), Err)
+    })
+    .await;
 }
 
 pub fn paths(world: &World) -> Vec<&'static str> {
@@ -91,7 +98,11 @@ async fn write_off(session: Session) {
 
 async fn converge(world: &World) {
     note(format_args!("the cluster must converge"));
-    let check = async || check_disks(world).and_then(|()| check_members(world));
+    let check = async || {
+        check_disks(world)?;
+        check_members(world)?;
+        check_policies(world)
+    };
     eventually("the cluster does not converge", check).await;
 }
 
@@ -129,7 +140,7 @@ fn check_disks(world: &World) -> Result<(), String> {
     Ok(())
 }
 
-/// Every member has the whole log, and knows where the replicas are.
+/// Every member has the whole log, and knows on which nodes and classes the replicas are.
 fn check_members(world: &World) -> Result<(), String> {
     for (number, host) in world.members.iter().enumerate() {
         let member = host.port.server().filter(|member| member.applied.get() == world.log.len());
@@ -137,6 +148,20 @@ fn check_members(world: &World) -> Result<(), String> {
         let check = |state: &State| check_member(world, state);
         Process::current().set_clock(host.clock.get());
         member.inspect(check).map_err(|flaw| format!("member {number} {flaw}"))?;
+    }
+    Ok(())
+}
+
+/// The leader has nothing left to move.
+fn check_policies(world: &World) -> Result<(), String> {
+    let leader = world.leader().and_then(|host| host.port.server()).ok_or("nobody leads")?;
+    let call = PolicyStatus { path: "/".into(), after: None };
+    let page = leader.inspect(|state| state.policy_status(&USER.into(), &call));
+    let progress = page.map_err(|cause| cause.message)?.progress;
+    if progress.in_place.blocks + progress.unable.blocks
+        != world.oracle.borrow().blocks.len() as u64
+    {
+        return Err(format!("moves do not end: {progress:?}"));
     }
     Ok(())
 }
@@ -154,6 +179,12 @@ fn check_member(world: &World, state: &State) -> Result<(), String> {
             let holders = copies::holders(world, oracle.block(block.id).expect("it agrees"));
             if listed != holders {
                 return Err(format!("lists {block:?}, which {holders:?} have"));
+            }
+            for (node, &class) in block.nodes.iter().zip(&block.classes) {
+                let real = copies::class_on(world, node.id, block.id);
+                if holders.contains(&node.id) && real != Some(class) {
+                    return Err(format!("lists a wrong class for node {}: {block:?}", node.id.0));
+                }
             }
         }
     }

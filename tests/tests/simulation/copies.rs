@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, NodeId, Result, Stamp};
 
 use crate::drive::Drive;
@@ -34,7 +35,7 @@ struct Fate {
 #[derive(Default)]
 pub struct Fates {
     blocks: BTreeMap<BlockId, Fate>,
-    /// The copies that are being made.
+    /// The copies that are being made, from another node or from another disk.
     pub fetches: Vec<(NodeId, BlockId)>,
     pub has_rot: bool,
 }
@@ -62,6 +63,18 @@ pub fn holders(world: &World, block: &Block) -> Vec<NodeId> {
         host.presence.get() != Presence::Gone && host.drives.iter().any(|it| is_good(it, block))
     };
     world.nodes.iter().filter(holds).map(|host| host.id).collect()
+}
+
+pub fn class_on(world: &World, node: NodeId, block: BlockId) -> Option<Class> {
+    world.node(node).drives.iter().find(|it| it.holding(block).is_some()).map(|it| it.class)
+}
+
+/// Whether a further copy on `class` would give a block that has enough a class that it lacks.
+pub fn is_move(world: &World, id: BlockId, class: Option<Class>) -> bool {
+    closed_block(world, id).is_some_and(|block| {
+        let holders = holders(world, &block);
+        holders.len() >= block.wanted && holders.iter().all(|&it| class_on(world, it, id) != class)
+    })
 }
 
 /// Decides whether replication still covers a block that has had a blow.

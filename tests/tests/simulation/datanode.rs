@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
@@ -94,16 +95,26 @@ pub fn start(world: &Rc<World>, id: NodeId) {
             let opened = drive.open(shards, &POOL.with(Rc::clone)).await;
             for (stores, store) in stores.iter_mut().zip(opened) {
                 stores.push(store.clone());
-                spawn(maintain(store.clone()));
+                spawn(maintain(world.clone(), store.clone()));
                 spawn(async move { store.run().await });
             }
+        }
+        if let [one, other] = &host.drives[..]
+            && one.holdings().iter().any(|(it, _)| other.holding(it.block).is_some())
+        {
+            count("started with a replica on two disks");
         }
         host.needs_restart.set(lacks_a_device);
         world.fates.borrow_mut().fetches.retain(|(node, _)| *node != id);
         let (hurries, hurried, links) = Default::default();
         let agent = Rc::new(Agent { world: world.clone(), id, lacks_a_device, hurries, hurried });
         let most_writers = *pick(&[1, 100, 100]);
-        let shard = |stores| Replicas::new(stores, most_writers, agent.clone());
+        let memory_bytes = *pick(&[0, 1 << 20]);
+        let shard = |stores| {
+            let shard = Replicas::new(stores, most_writers, agent.clone());
+            shard.memory().start(memory_bytes, || Duration::ZERO);
+            shard
+        };
         let shards = stores.into_iter().map(shard).collect();
         let pid = random(1..1 << 22) as u32;
         let node = Rc::new(DataNode { world: world.clone(), id, pid, shards, agent, links });
@@ -114,10 +125,11 @@ pub fn start(world: &Rc<World>, id: NodeId) {
     });
 }
 
-async fn maintain(store: Rc<Store>) {
+async fn maintain(world: Rc<World>, store: Rc<Store>) {
     while store.volume().health().is_ok() {
         sleep(random(TICK_MS..3 * TICK_MS)).await;
-        let effort = if one_in(20) { Effort::Thorough } else { Effort::Routine };
+        let is_emptied = world.is_calm.get() && world.oracle.borrow().blocks.is_empty();
+        let effort = if is_emptied || one_in(20) { Effort::Thorough } else { Effort::Routine };
         let outcome = store.maintain(effort).await;
         assert!(outcome.is_ok() || store.volume().health().is_err(), "upkeep failed: {outcome:?}");
     }
@@ -196,7 +208,12 @@ impl DataNode {
 
     /// Gives the bytes of the range, verified as a client does.
     pub async fn read(self: Rc<Self>, call: Read) -> Result<Vec<u8>> {
-        let (reply, cells) = self.shard(call.block).read(call).await?;
+        let shard = self.shard(call.block);
+        let hits = shard.memory_usage().hits;
+        let (reply, cells) = shard.read(call).await?;
+        if shard.memory_usage().hits > hits {
+            count("read from memory");
+        }
         let verdict = reply.format.verify(call.block, reply.offset, reply.len.into(), &cells);
         let drives = &self.world.node(self.id).drives;
         let has_rotted = drives.iter().any(|drive| drive.has_rotted(call.block));
@@ -221,8 +238,9 @@ impl DataNode {
                 ReplicaState::Finalized => Commit::Finalize,
                 _ => Commit::Sync,
             };
-            let (len, downstream) = (found.len, Vec::new());
-            let call = Write { block, stamp, stage, format, offset, len, commit, downstream };
+            let (len, downstream, classes) = (found.len, Vec::new(), Vec::new());
+            let call =
+                Write { block, stamp, stage, format, offset, len, commit, downstream, classes };
             send(&link, call, cells[..].into()).await?;
         }
         Ok(())

@@ -7,6 +7,7 @@ use std::rc::{Rc, Weak};
 
 use futures_util::FutureExt;
 use futures_util::future::select;
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, Replica, Result};
 use ringfs_nvme::sim::{Defect, SimDevice};
 use ringfs_nvme::{Device, Done, Operation, Pool, Store, View};
@@ -21,6 +22,7 @@ const SWAP_MS: u64 = 7000;
 
 pub struct Drive {
     pub device: RefCell<Rc<SimDevice>>,
+    pub class: Class,
     capacity: u64,
     skips_syncs: bool,
     /// It will never work again.
@@ -59,15 +61,29 @@ impl Device for Drive {
     fn claimable(&self) -> u64 {
         self.device.borrow().claimable()
     }
+
+    fn class(&self) -> Class {
+        self.class
+    }
 }
 
 impl Drive {
-    pub fn new(plant: Option<Plant>) -> Rc<Self> {
+    pub fn new(plant: Option<Plant>, class: Class) -> Rc<Self> {
         let capacity = *pick(&[96, 128, 256]) << 20;
         let device = SimDevice::new(capacity, random(0..u64::MAX)).into();
         let skips_syncs = plant == Some(Plant::LyingDevices);
         let (is_lost, stores, remembered, rotted, probed) = Default::default();
-        Rc::new(Self { device, capacity, skips_syncs, is_lost, stores, remembered, rotted, probed })
+        Rc::new(Self {
+            device,
+            class,
+            capacity,
+            skips_syncs,
+            is_lost,
+            stores,
+            remembered,
+            rotted,
+            probed,
+        })
     }
 
     /// Gives a store for each shard. It takes time, so that it can be interrupted too.
@@ -116,6 +132,13 @@ impl Drive {
 
     pub fn is_lost(&self) -> bool {
         self.is_lost.get()
+    }
+
+    /// The bytes in use beyond those that empty stores need.
+    pub fn surplus_bytes(&self) -> u64 {
+        let stores = self.stores.borrow();
+        let used = stores.first().and_then(Weak::upgrade).map_or(0, |store| store.usage().used);
+        used.saturating_sub((1 + 3 * stores.len() as u64) << 20)
     }
 
     pub fn has_rotted(&self, block: BlockId) -> bool {

@@ -158,6 +158,11 @@ fn a_skipped_fetch_is_noticed() {
 }
 
 #[test]
+fn a_skipped_move_is_noticed() {
+    assert_noticed(Plant::SkippedMove, "a wrong class");
+}
+
+#[test]
 fn a_read_that_skips_the_leader_check_is_noticed() {
     assert_noticed(Plant::StaleReads, "not linearizable");
 }

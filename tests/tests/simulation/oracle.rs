@@ -96,12 +96,16 @@ fn is_held_back<T>(answer: &Result<T>) -> bool {
 /// Members may differ in the nodes that they know.
 fn placeless(mut reply: Reply) -> Reply {
     match &mut reply {
-        Reply::Opened(opened) => opened.block.iter_mut().for_each(|block| block.nodes.clear()),
-        Reply::Started(opened) => opened.block.iter_mut().for_each(|block| block.nodes.clear()),
-        Reply::Block(block) => block.nodes.clear(),
+        Reply::Opened(opened) => opened.block.iter_mut().for_each(unplace),
+        Reply::Started(opened) => opened.block.iter_mut().for_each(unplace),
+        Reply::Block(block) => unplace(block),
         _ => {}
     }
     reply
+}
+
+fn unplace(block: &mut LocatedBlock) {
+    (block.nodes, block.classes) = Default::default();
 }
 
 pub fn locate(state: &State, path: &str) -> Result<Located> {
@@ -110,7 +114,7 @@ pub fn locate(state: &State, path: &str) -> Result<Located> {
 }
 
 fn without_nodes(mut file: Located) -> Located {
-    file.blocks.iter_mut().chain(&mut file.open_block).for_each(|block| block.nodes = Vec::new());
+    file.blocks.iter_mut().chain(&mut file.open_block).for_each(unplace);
     file
 }
 
@@ -286,6 +290,10 @@ impl Oracle {
             Deed::Delete(path) => names[position(path)] = None,
             Deed::Rename(from, to) => {
                 count("file renamed");
+                let policy = |file: &Located| file.attributes.policy;
+                if self.file(from).map(policy) != after[position(to)].as_ref().ok().map(policy) {
+                    count("file renamed into another policy");
+                }
                 names[position(to)] = names[position(from)].take();
             }
             Deed::Concat(target, source) => {

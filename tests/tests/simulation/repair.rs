@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use ringfs_core::{ErrorKind, Result};
+use ringfs_core::{BlockId, ErrorKind, NodeId, Result};
 use ringfs_rpc::data::NodeAddress;
 use ringfs_rpc::repair::{Authority, BalanceDisks, Discard, Fetch, Finding, Lend, Move, Vouch};
 
 use crate::copies;
 use crate::datanode::{DataNode, buffer};
 use crate::network::LATEST_MS;
-use crate::runtime::{count, note, now_ms, one_in, random, sleep, spawn};
+use crate::runtime::{Process, count, note, now_ms, one_in, pick, random, sleep, spawn};
 use crate::world::Plant;
 
 const PATIENCE_MS: u64 = 2000;
@@ -21,6 +21,28 @@ impl DataNode {
         while now_ms() < due_ms && !self.world.is_calm.get() {
             sleep(500).await;
         }
+    }
+
+    /// A copy takes so little time that the storm would seldom hit one.
+    fn ambush(&self, node: NodeId) {
+        let (world, process) = (self.world.clone(), self.world.node(node).process.get());
+        Process::new().spawn_at(now_ms() + random(0..20), async move {
+            let host = world.node(node);
+            if !world.is_calm.get() && process.is_some() && host.process.get() == process {
+                count("node stopped in a copy");
+                world.stop_node(host, one_in(2));
+            }
+        });
+    }
+
+    /// Runs `copy`, during which this node's replica of `block` may not be durable.
+    async fn copy(&self, block: BlockId, copy: impl Future<Output = Result<()>>) -> Result<()> {
+        self.world.fates.borrow_mut().fetches.push((self.id, block));
+        let outcome = copy.await;
+        let fetches = &mut self.world.fates.borrow_mut().fetches;
+        let at = fetches.iter().position(|fetch| *fetch == (self.id, block));
+        fetches.swap_remove(at.expect("it was added above"));
+        outcome
     }
 
     pub async fn fetch(self: Rc<Self>, call: Fetch) -> Result<()> {
@@ -41,13 +63,14 @@ impl DataNode {
         };
         let held = world.node(self.id).drives.iter().find_map(|drive| drive.holding(block));
         world.fates.borrow_mut().add_voucher(block, self.id);
-        world.fates.borrow_mut().fetches.push((self.id, block));
-        let outcome = self.shard(block).fetch(&call, lend).await;
-        let fetches = &mut world.fates.borrow_mut().fetches;
-        let at = fetches.iter().position(|fetch| *fetch == (self.id, block));
-        fetches.swap_remove(at.expect("it was added above"));
+        let is_move = copies::is_move(world, block, call.class);
+        if is_move && one_in(20) {
+            self.ambush(*pick(&[self.id, call.sources.first().map_or(self.id, |it| it.id)]));
+        }
+        let outcome = self.copy(block, self.shard(block).fetch(&call, lend)).await;
         note(format_args!("node {}: {call:?} gives {outcome:?}", self.id.0));
         count(match (outcome.as_ref().map_err(|error| error.kind), held) {
+            (Ok(()), None) if is_move => "replica moved to another node",
             (Ok(()), None) => "replica fetched",
             (Ok(()), Some((_, false))) => "rotten replica mended in place",
             (Ok(()), Some((held, _))) if held.stamp < call.block.stamp => "old replica replaced",
@@ -88,8 +111,24 @@ impl DataNode {
     }
 
     pub async fn relocate(self: Rc<Self>, call: Move) -> Result<()> {
-        let outcome = self.shard(call.block.id).relocate(call).await;
+        let (world, block) = (&self.world, call.block.id);
+        if world.has(Plant::SkippedMove) {
+            return Ok(());
+        }
+        if one_in(3) {
+            self.dawdle().await;
+        }
+        if one_in(20) {
+            self.ambush(self.id);
+        }
+        let was_there = copies::class_on(world, self.id, block) == Some(call.class);
+        let outcome = self.copy(block, self.shard(block).relocate(call)).await;
         note(format_args!("node {}: {call:?} gives {outcome:?}", self.id.0));
+        count(match outcome {
+            Ok(()) if was_there => "move repeated",
+            Ok(()) => "replica moved within its node",
+            Err(_) => "move failed",
+        });
         outcome
     }
 

@@ -12,8 +12,15 @@ use crate::world::{HARD_LIMIT_MS, MemberHost, NodeHost, Presence, SKEW_MS, World
 use crate::{copies, datanode, log, member};
 
 const STORM_MS: u64 = 50_000;
-const ROLES: [Role; 6] =
-    [Role::Writer, Role::Writer, Role::HadoopWriter, Role::Reader, Role::Reader, Role::Meddler];
+const ROLES: [Role; 7] = [
+    Role::Writer,
+    Role::Writer,
+    Role::HadoopWriter,
+    Role::Reader,
+    Role::Reader,
+    Role::Meddler,
+    Role::Steward,
+];
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {

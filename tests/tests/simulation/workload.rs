@@ -5,18 +5,20 @@ use std::rc::Rc;
 
 use futures_util::future::select;
 use ringfs_control::state::hadoop::Request;
+use ringfs_core::tiers::Policy;
 use ringfs_core::{ErrorKind, Result};
 use ringfs_rpc::data::Commit;
 use ringfs_rpc::name::{
     Changes, Concat, Create, Delete, Opened, RecoverLease, Release, Rename, SetAttributes, Start,
     Truncate,
 };
+use ringfs_rpc::policy::SetPolicy;
 
 use crate::placer::{self, Dialect};
 use crate::reader::{self, Extent};
 use crate::runtime::{Process, count, now_ms, one_in, pick, random, random_bytes, skewed, sleep};
 use crate::session::Session;
-use crate::world::{PATHS, World};
+use crate::world::{DIRECTORIES, PATHS, World};
 use crate::writer::Writer;
 
 const REPLICATIONS: [u8; 10] = [1, 1, 2, 2, 2, 3, 3, 3, 3, 4];
@@ -28,6 +30,8 @@ pub enum Role {
     Reader,
     /// Recovers leases, truncates, renames, concatenates, deletes and changes replication.
     Meddler,
+    /// Changes storage policies.
+    Steward,
 }
 
 pub fn start(world: &Rc<World>, role: Role) -> Process {
@@ -45,6 +49,7 @@ pub fn start(world: &Rc<World>, role: Role) -> Process {
                 }
                 Role::Reader => (reader::read(&session, path, Extent::Ranges).await, 1000),
                 Role::Meddler => (meddle(&session, path).await, 2000),
+                Role::Steward => (set_policy(&session, path).await, 6000),
             };
             match outcome.map_err(|error| (error.kind, error)) {
                 Err((ErrorKind::Busy, _)) => count("second writer refused"),
@@ -68,7 +73,7 @@ async fn write(session: &Session, dialect: Dialect, path: &str) -> Result<()> {
         replication: Some(*pick(&REPLICATIONS)),
         block_size: Some(*pick(&[1024, 8192, 8192, 20_000, 20_000, 20_000, 200_000])),
         overwrite: true,
-        parents: false,
+        parents: true,
         start: *pick(&[Start::Open, Start::WithBlock]),
     });
     let opened = placer::open(session, dialect, path, create).await?;
@@ -101,6 +106,17 @@ async fn fill(session: &Session, dialect: Dialect, opened: Opened) -> Result<()>
     count(if dialect == Dialect::Native { "close" } else { "Hadoop's close" });
     oracle.borrow_mut().acknowledge(handle, Commit::Finalize, 0);
     Ok(())
+}
+
+/// `lazy_persist` is left out, as it promises less than the oracle requires.
+async fn set_policy(session: &Session, file: &str) -> Result<()> {
+    let path = if one_in(4) { file } else { *pick(&DIRECTORIES) }.into();
+    let policy = Some(*pick(Policy::ALL)).filter(|&policy| policy != Policy::LazyPersist);
+    let call = SetPolicy { path, policy };
+    if one_in(3) {
+        return session.hadoop(Request::SetPolicy(call)).await.map(drop);
+    }
+    session.mutate(call).await
 }
 
 async fn meddle(session: &Session, path: &str) -> Result<()> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ringfs_control::state::{Genesis, Now, State};
 use ringfs_core::config::NameNodeConfig;
+use ringfs_core::tiers::Class;
 use ringfs_core::{ClusterId, LeaderId, NodeId};
 
 use crate::copies::Fates;
@@ -18,7 +19,8 @@ use crate::oracle::Oracle;
 use crate::runtime::{Clock, Process, count, note, now_ms, one_in, pick, random};
 
 /// Few, so that clients meet.
-pub const PATHS: [&str; 5] = ["/a", "/b", "/c", "/d", "/e"];
+pub const PATHS: [&str; 5] = ["/a", "/b", "/dir/c", "/dir/d", "/dir/e"];
+pub const DIRECTORIES: [&str; 2] = ["/", "/dir"];
 pub const USER: &str = "root";
 pub const SOFT_LIMIT_MS: u64 = 3000;
 pub const HARD_LIMIT_MS: u64 = 12_000;
@@ -50,6 +52,8 @@ pub enum Plant {
     SkippedAuthority,
     /// DataNodes say that they have fetched a block, and have not.
     SkippedFetch,
+    /// DataNodes say that they have moved a replica to another class, and have not.
+    SkippedMove,
     /// A leader answers reads without asking whether it still leads.
     StaleReads,
 }
@@ -142,8 +146,14 @@ impl World {
     pub fn new(plant: Option<Plant>) -> Rc<Self> {
         let weather = Weather::default();
         let (present, racks) = (*pick(&[3, 3, 4, 4, 5]), random(1..4));
+        let (classes, drives): (&[_], _) = match one_in(2) {
+            true => (&[Class::Ssd], [1, 1, 1, 2]),
+            false => {
+                (&[Class::Nvme, Class::Ssd, Class::Hdd, Class::Hdd, Class::Archive], [1, 2, 2, 2])
+            }
+        };
         let node = |id| {
-            let drives = (0..*pick(&[1, 1, 1, 2])).map(|_| Drive::new(plant)).collect();
+            let drives = (0..*pick(&drives)).map(|_| Drive::new(plant, *pick(classes))).collect();
             let presence = if id < present { Presence::Present } else { Presence::Spare }.into();
             let (id, rack, port) =
                 (NodeId(id), format!("/rack{}", id % racks), Port::new(&weather));

@@ -187,8 +187,9 @@ impl Chain {
             *byte ^= 1;
         }
         let (len, downstream) = (data.len() as u32, self.block.nodes[1..].to_vec());
-        let call =
-            Write { block, stamp, stage, format, offset, len, commit, downstream, classes: vec![] };
+        let is_start = matches!(stage, Stage::Create { .. });
+        let classes = if is_start { self.block.classes.clone() } else { Vec::new() };
+        let call = Write { block, stamp, stage, format, offset, len, commit, downstream, classes };
         let head = self.head.get_or_insert_with(|| world.node(self.block.nodes[0].id).port.dial());
         datanode::send(head, call, format.encode(block, offset, &data).into())
     }

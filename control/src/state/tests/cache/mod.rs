@@ -25,8 +25,10 @@ struct Memory {
     /// The orders to load that it has had.
     loads: usize,
     /// What the two members were told, with the full report after which they were.
-    told: [(Option<u8>, BTreeMap<BlockId, Option<ClosedBlock>>); 2],
+    told: [(Option<u8>, Told); 2],
 }
+
+type Told = BTreeMap<BlockId, Option<ClosedBlock>>;
 
 impl Memory {
     fn bytes(&self) -> u64 {
