@@ -63,7 +63,9 @@ fn blocks_are_written_to_their_classes_and_follow_a_rename() {
             assert_holds(&client, path, &data);
         }
     }
-    assert_eq!(client.policy_status("/").unwrap().in_place.blocks, 12);
+    eventually("the last job has ended", || {
+        client.policy_status("/").unwrap().in_place.blocks == 12
+    });
     let counts = || [Ssd, Hdd, Archive].map(|class| stored(&client, class).0);
     eventually("the nodes agree", || counts() == [8, 18, 10]);
 }
@@ -122,7 +124,9 @@ fn moves_between_nodes_survive_the_death_of_a_source_a_target_and_the_leader() {
         }
     });
     assert_holds(&client, "/f", &data);
-    assert_eq!(client.policy_status("/").unwrap().in_place.blocks, BLOCKS);
+    eventually("the last job has ended", || {
+        client.policy_status("/").unwrap().in_place.blocks == BLOCKS
+    });
 }
 
 #[test]
