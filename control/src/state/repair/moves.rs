@@ -97,7 +97,7 @@ impl State {
         let is_changing = job.is_some() || holders.good.len() > holders.wanted;
         if job.is_some_and(|job| job.is_move())
             || (is_changing && cost.across > 0)
-            || self.can_move(&holders) == Some(true)
+            || (holders.is_plain() && self.can_move(&holders) == Some(true))
         {
             Prospect::ToMove
         } else if cost.across > 0 || holders.readable.is_empty() {
