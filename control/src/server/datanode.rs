@@ -59,6 +59,9 @@ impl DataNode {
             ensure!(is_current, Unavailable, "DataNode {} must register first", self.id);
             let mut pipeline = self.node.pipeline();
             let now = pipeline.now();
+            if self.is_ahead {
+                pipeline.state.doubt_reports(self.id);
+            }
             take(&mut pipeline.state, call, now)
         };
         self.link.reply::<C>(header.id, answer());

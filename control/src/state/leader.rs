@@ -73,6 +73,9 @@ impl State {
 
     /// Call it when this member no longer leads. Repeating it is harmless.
     pub fn follow(&mut self) {
+        if self.leader.is_some() {
+            self.drop_allegations();
+        }
         (self.leader, self.repairs) = (None, Repairs::default());
         self.stored.blocks.troubled = Vec::new();
         self.nodes.set_leads(false);

@@ -103,6 +103,25 @@ impl State {
         Ok(())
     }
 
+    /// Notes that a node reports ahead of the log. The entries that follow may name it for replicas
+    /// that have since moved, so no node may stop until it has registered and reported again.
+    pub fn doubt_reports(&mut self, node: NodeId) {
+        if let Some(position) = self.nodes.position(node) {
+            let node = &mut self.nodes[position];
+            (node.is_ahead, node.is_confirmed) = (true, false);
+        }
+    }
+
+    /// Drops what readers have alleged, which only a leader can settle.
+    pub(super) fn drop_allegations(&mut self) {
+        let blocks = &mut self.stored.blocks;
+        let alleged = blocks.corrupt.iter().filter(|(_, damage)| **damage == Damage::Alleged);
+        let alleged: Vec<_> = alleged.map(|(&replica, _)| replica).collect();
+        for (id, node) in alleged {
+            blocks.clear_damage(&self.nodes, id, node, |_| true);
+        }
+    }
+
     fn take_replica(&mut self, node: u16, replica: &Replica, now: Now) {
         let (blocks, id) = (&mut self.stored.blocks, replica.block);
         let fresh = Hint::fresh(&self.nodes, node);

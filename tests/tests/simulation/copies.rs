@@ -176,12 +176,20 @@ pub async fn guard(
     Ok(())
 }
 
-/// The NameNode says that a node can stop. If that is only for a while, it may have overlooked a blow.
+/// Whether the node's copy lies on a failed drive, so that it can neither serve nor report it.
+fn is_out_of_order(host: &NodeHost, block: &Block) -> bool {
+    let mut holding = host.drives.iter().filter(|drive| is_good(drive, block));
+    block.chain.is_none() && holding.all(|drive| drive.has_failed.get())
+}
+
+/// The NameNode says that a node can stop. If that is only for a while, it may have overlooked a
+/// blow, or a copy that is out of reach already.
 pub fn check_dispensable(world: &World, node: NodeId, is_for_good: bool) {
     let blocks = world.oracle.borrow().blocks.clone();
     for block in blocks.iter().filter(|block| owed(world, block) > 0) {
         let others = block.chain.clone().unwrap_or_else(|| holders(world, block));
-        let is_excused = !is_for_good && !world.fates.borrow().blocks[&block.id].blows.is_empty();
+        let has_had_blow = !world.fates.borrow().blocks[&block.id].blows.is_empty();
+        let is_excused = !is_for_good && (has_had_blow || is_out_of_order(world.node(node), block));
         assert!(others != [node] || is_excused, "node {} may stop, but {block:?} needs it", node.0);
     }
 }

@@ -25,6 +25,8 @@ pub struct Drive {
     skips_syncs: bool,
     /// It will never work again.
     is_lost: Cell<bool>,
+    /// It keeps its bytes, but is of no use until it has been opened again.
+    pub has_failed: Cell<bool>,
     /// By shard, while its node runs.
     stores: RefCell<Vec<Weak<Store>>>,
     /// What it held when its node stopped, and whether each was intact.
@@ -66,8 +68,18 @@ impl Drive {
         let capacity = *pick(&[96, 128, 256]) << 20;
         let device = SimDevice::new(capacity, random(0..u64::MAX)).into();
         let skips_syncs = plant == Some(Plant::LyingDevices);
-        let (is_lost, stores, remembered, rotted, probed) = Default::default();
-        Rc::new(Self { device, capacity, skips_syncs, is_lost, stores, remembered, rotted, probed })
+        let (is_lost, has_failed, stores, remembered, rotted, probed) = Default::default();
+        Rc::new(Self {
+            device,
+            capacity,
+            skips_syncs,
+            is_lost,
+            has_failed,
+            stores,
+            remembered,
+            rotted,
+            probed,
+        })
     }
 
     /// Gives a store for each shard. It takes time, so that it can be interrupted too.
@@ -90,6 +102,7 @@ impl Drive {
         let shards = both.await.factor_first().0.expect("a store must open after any crash");
         let store = |shard| Store::new(shard, self.clone(), pool.clone());
         let stores: Vec<_> = shards.into_iter().map(store).collect();
+        self.has_failed.set(false);
         self.stores.replace(stores.iter().map(Rc::downgrade).collect());
         stores
     }

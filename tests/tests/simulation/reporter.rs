@@ -71,7 +71,12 @@ impl Link<'_> {
             }
             let is_latest = member.links.borrow().get(&id) == Some(&serial);
             ensure!(is_latest, Unavailable, "the node must register first");
-            member.drive(serve)
+            member.drive(|state| {
+                if is_ahead.get() {
+                    state.doubt_reports(id);
+                }
+                serve(state)
+            })
         };
         self.connection.call(PATIENCE_MS, serve).await
     }

@@ -208,6 +208,7 @@ impl Storm {
             Fault::FailDisk => {
                 count("device failed");
                 drive.device.borrow().set_defect(Defect::Failing);
+                drive.has_failed.set(true);
                 host.needs_restart.set(true);
             }
             Fault::FillDisk => {

@@ -108,6 +108,8 @@ pub struct Node {
     running_since: u64,
     /// Since that break, a sweep has removed the hints that it did not confirm.
     pub is_confirmed: bool,
+    /// Since it registered, a report was taken ahead of the log, so its reports confirm nothing.
+    pub is_ahead: bool,
     pub standing: Standing,
     /// Its duty lets it take new blocks.
     pub is_on_duty: bool,
@@ -144,7 +146,7 @@ impl Node {
         if std::mem::take(&mut self.known.unswept) > MAX_UNSWEPT {
             self.report_due_ms = 0;
         } else {
-            self.is_confirmed = true;
+            self.is_confirmed = !self.is_ahead;
         }
     }
 
@@ -256,6 +258,7 @@ impl Nodes {
             has_reported: false,
             running_since: u64::MAX,
             is_confirmed: false,
+            is_ahead: false,
             standing: Standing::Away,
             is_on_duty: true,
             assigned_ms: 0,
@@ -311,7 +314,7 @@ impl Nodes {
         (node.known.address, node.known.rack) = (call.address, call.rack);
         (node.shards, node.pid) = (call.shards, call.pid);
         // The full report that follows finds what is left to delete.
-        (node.census, node.missed_orders) = (Census::NotBegun, false);
+        (node.census, node.missed_orders, node.is_ahead) = (Census::NotBegun, false, false);
         node.report_due_ms = now_ms + RECOUNT_MS + 1000 * u64::from(position);
         node.first_heard_ms.get_or_insert(now_ms);
         node.hear(call.status, now_ms);

@@ -133,6 +133,16 @@ fn damage_is_repaired_with_a_spare_node_or_without() {
 }
 
 #[test]
+fn a_deposed_leader_drops_the_complaints_that_it_has_not_settled() {
+    let mut cluster = Cluster::started("aaa");
+    let LocatedBlock { id: block, stamp, .. } = cluster.put("/f", &[10])[0];
+    cluster.leader.report_corrupt(&ReportCorrupt { block, stamp, node: NodeId(1) });
+    assert_eq!(cluster.report().corrupt_replicas, 1);
+    cluster.leader.follow();
+    assert_eq!(cluster.report().corrupt_replicas, 0);
+}
+
+#[test]
 fn a_vouch_settles_a_readers_complaint_and_a_short_replica() {
     let mut cluster = Cluster::started("aaa");
     let LocatedBlock { id: block, stamp, .. } = cluster.put("/f", &[10])[0];

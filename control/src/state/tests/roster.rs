@@ -92,6 +92,21 @@ fn maintenance_copies_only_what_would_be_exposed_until_it_expires() {
 }
 
 #[test]
+fn a_report_ahead_of_the_log_lets_no_node_stop() {
+    let mut cluster = Cluster::started("aaa");
+    cluster.put("/f", &[1]);
+    cluster.assign(NodeId(1), Duty::Maintenance { until_ms: u64::MAX });
+    for is_ahead in [true, false] {
+        cluster.reconnect(NodeId(2));
+        if is_ahead {
+            cluster.leader.doubt_reports(NodeId(2));
+        }
+        cluster.run(10_000);
+        assert_eq!(left(&cluster, NodeId(1)).0, !is_ahead);
+    }
+}
+
+#[test]
 fn a_replica_that_a_restarted_leader_only_remembers_lets_no_node_stop() {
     let mut cluster = Cluster::started("aaa");
     cluster.put("/f", &[1]);
