@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use foldhash::HashMap;
 use ringfs_core::limits::{MAX_LIST_PAGE, MAX_LOCATE_BLOCKS};
-use ringfs_core::{BlockId, NodeId, Result, ensure, path};
+use ringfs_core::{BlockId, ErrorKind, NodeId, Result, ensure, path};
 use ringfs_rpc::name::{
     Attributes, ClusterReport, List, ListEntry, Listing, Locate, Located, LocatedBlock, Status,
     Summary, Target,
@@ -62,8 +62,9 @@ impl State {
         let slot = guard.file(&walk)?;
         guard.check(&walk, READ)?;
         let (attributes, open) = (self.attributes(slot), self.stored.leases.open_block(slot));
-        let located =
-            |extent: Extent| self.located(extent, &self.holders(slot, extent.block, None, now));
+        let located = |extent: Extent| {
+            self.located(slot, extent, &self.holders(slot, extent.block, None, now))
+        };
         // The length of a block that is being cut is settled, and its replicas may be longer.
         let growing = open.filter(|open| !open.is_cut).map(|open| open.id);
         let blocks = (namespace.extents(slot, call.offset))
@@ -80,7 +81,11 @@ impl State {
     /// As [`State::locate`], but a follower that knows no good replica of a block gives `NotLeader`.
     /// It may just be cut off from the block's nodes.
     pub fn locate_surely(&self, caller: &Caller, call: &Locate, now: Now) -> Result<Located> {
-        let located = self.locate(caller, call, now)?;
+        let located = self.locate(caller, call, now);
+        if located.as_ref().is_err_and(|error| error.kind == ErrorKind::Unavailable) {
+            self.check_leads()?;
+        }
+        let located = located?;
         let is_sure = |block: &LocatedBlock| {
             let best = block.nodes.first().and_then(|node| self.nodes.position(node.id));
             best.is_some_and(|best| {
@@ -178,11 +183,30 @@ impl State {
         holders
     }
 
-    pub(super) fn located(&self, extent: Extent, holders: &[u16]) -> Result<LocatedBlock> {
+    /// Whether only its chain knows if the block has bytes, and a node of that has no address yet.
+    /// Readers take such a block for empty if all the nodes that they are given lack it, as one
+    /// with a new disk does.
+    pub(super) fn could_seem_empty(&self, slot: u32, id: BlockId) -> bool {
+        let (blocks, leases) = (&self.stored.blocks, &self.stored.leases);
+        leases.open_block(slot).is_some_and(|open| {
+            open.id == id
+                && blocks.get(id).len == 0
+                && !blocks.head.is_inherited(id)
+                && leases.get(slot).is_some_and(|lease| lease.client.is_some())
+                && open.chain.iter().any(|&node| self.nodes.address(node).is_none())
+        })
+    }
+
+    pub(super) fn located(
+        &self,
+        slot: u32,
+        extent: Extent,
+        holders: &[u16],
+    ) -> Result<LocatedBlock> {
         let (Extent { offset, block: id }, block) = (extent, self.stored.blocks.get(extent.block));
         let nodes: Vec<_> = holders.iter().filter_map(|&node| self.nodes[node].address()).collect();
         ensure!(
-            !nodes.is_empty() || !self.is_warming_up(),
+            (!nodes.is_empty() || !self.is_warming_up()) && !self.could_seem_empty(slot, id),
             Unavailable,
             "the DataNodes of block {id} have not registered yet"
         );

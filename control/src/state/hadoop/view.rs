@@ -267,7 +267,9 @@ impl<'a> View<'a> {
         let mut holders = self.state.holders(slot, extent.block, self.host, self.now);
         let is_damaged = |node: u16| stored.blocks.is_corrupt(extent.block, node);
         let best = holders.first().copied();
-        if best.is_some_and(|best| !is_damaged(best) && nodes[best].is_live(self.now.steady_ms)) {
+        if best.is_some_and(|best| !is_damaged(best) && nodes[best].is_live(self.now.steady_ms))
+            && !self.state.could_seem_empty(slot, extent.block)
+        {
             holders.retain(|node| !is_damaged(*node));
         } else {
             let id = extent.block;
@@ -277,7 +279,7 @@ impl<'a> View<'a> {
                 "only the leader can locate block {id}"
             );
         }
-        let located = self.state.located(extent, &holders)?;
+        let located = self.state.located(slot, extent, &holders)?;
         Ok(Block { located, is_corrupt: best.is_some_and(is_damaged) })
     }
 }

@@ -3,7 +3,7 @@
 use ringfs_core::ErrorKind::*;
 use ringfs_core::ReplicaState::{Finalized, Writing};
 use ringfs_core::{NodeId, Replica, ReplicaState, Result, Stamp};
-use ringfs_rpc::name::{LocatedBlock, RecoverLease, Target};
+use ringfs_rpc::name::{Locate, LocatedBlock, RecoverLease, Target};
 use ringfs_rpc::node::{BlockReport, ReportPart};
 
 use super::cluster::{BLOCK, Cluster, HARD_MS, SOFT_MS, admin, hadoop_create, ids, kind};
@@ -85,6 +85,23 @@ fn add_block_and_complete_bear_repeats_under_new_call_ids_and_refuse_other_block
     }
     assert_eq!(kind(cluster.finish(Some(one))), LeaseLost);
     assert_eq!((cluster.stat("/f").len, cluster.offered()), (BLOCK + 5, ids(&second)));
+}
+
+#[test]
+fn a_block_of_unknown_length_is_not_located_on_a_part_of_its_chain() {
+    let mut cluster = Cluster::new("ab");
+    let block = cluster.first_block();
+    cluster.ack(&block, 10, Writing);
+    for state in [&mut cluster.leader, &mut cluster.follower] {
+        let unheard = state.nodes.position(NodeId(2)).unwrap();
+        state.nodes[unheard].known.address.clear();
+    }
+    let (call, now) = (Locate { file: file(), offset: 0, limit: 1 }, cluster.now);
+    assert_eq!(kind(cluster.leader.locate_surely(&admin(), &call, now)), Unavailable);
+    assert_eq!(kind(cluster.follower.locate_surely(&admin(), &call, now)), NotLeader);
+    assert_eq!(kind(cluster.view().block_locations("/f", 0, 1).map(drop)), Unavailable);
+    cluster.reconnect(NodeId(2));
+    assert_eq!(cluster.offered().len(), 2);
 }
 
 #[test]
