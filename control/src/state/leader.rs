@@ -76,6 +76,7 @@ impl State {
     pub fn follow(&mut self) {
         if self.leader.is_some() {
             self.cache.change_role(self.now.steady_ms);
+            self.drop_allegations();
         }
         (self.leader, self.repairs) = (None, Repairs::default());
         self.stored.blocks.troubled = Vec::new();

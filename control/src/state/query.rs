@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use foldhash::HashMap;
 use ringfs_core::limits::{MAX_LIST_PAGE, MAX_LOCATE_BLOCKS};
 use ringfs_core::tiers::Class;
-use ringfs_core::{BlockId, NodeId, Result, ensure, path};
+use ringfs_core::{BlockId, ErrorKind, NodeId, Result, ensure, path};
 use ringfs_rpc::name::{
     Attributes, ClusterReport, List, ListEntry, Listing, Locate, Located, LocatedBlock, Status,
     Summary, Target,
@@ -66,7 +66,7 @@ impl State {
         let located = |extent: Extent| {
             let mut holders = self.holders(slot, extent.block, None, now);
             self.put_cached_first(extent.block, &mut holders, None);
-            self.located(extent, &holders)
+            self.located(slot, extent, &holders)
         };
         // The length of a block that is being cut is settled, and its replicas may be longer.
         let growing = open.filter(|open| !open.is_cut).map(|open| open.id);
@@ -84,7 +84,11 @@ impl State {
     /// As [`State::locate`], but a follower that knows no good replica of a block gives `NotLeader`.
     /// It may just be cut off from the block's nodes.
     pub fn locate_surely(&self, caller: &Caller, call: &Locate, now: Now) -> Result<Located> {
-        let located = self.locate(caller, call, now)?;
+        let located = self.locate(caller, call, now);
+        if located.as_ref().is_err_and(|error| error.kind == ErrorKind::Unavailable) {
+            self.check_leads()?;
+        }
+        let located = located?;
         let is_sure = |block: &LocatedBlock| {
             let best = block.nodes.first().and_then(|node| self.nodes.position(node.id));
             best.is_some_and(|best| {
@@ -187,7 +191,26 @@ impl State {
         holders
     }
 
-    pub(super) fn located(&self, extent: Extent, holders: &[u16]) -> Result<LocatedBlock> {
+    /// Whether only its chain knows if the block has bytes, and a node of that has no address yet.
+    /// Readers take such a block for empty if all the nodes that they are given lack it, as one
+    /// with a new disk does.
+    pub(super) fn could_seem_empty(&self, slot: u32, id: BlockId) -> bool {
+        let (blocks, leases) = (&self.stored.blocks, &self.stored.leases);
+        leases.open_block(slot).is_some_and(|open| {
+            open.id == id
+                && blocks.get(id).len == 0
+                && !blocks.head.is_inherited(id)
+                && leases.get(slot).is_some_and(|lease| lease.client.is_some())
+                && open.chain.iter().any(|&node| self.nodes.address(node).is_none())
+        })
+    }
+
+    pub(super) fn located(
+        &self,
+        slot: u32,
+        extent: Extent,
+        holders: &[u16],
+    ) -> Result<LocatedBlock> {
         let (Extent { offset, block: id }, block) = (extent, self.stored.blocks.get(extent.block));
         let hints = self.stored.blocks.hints(id, block);
         let cached = self.cached_on(id);
@@ -201,7 +224,7 @@ impl State {
         let marked = marked.map(|&node| self.nodes[node].known.id).collect();
         let (nodes, classes): (Vec<_>, _) = holders.iter().filter_map(place).unzip();
         ensure!(
-            !nodes.is_empty() || !self.is_warming_up(),
+            (!nodes.is_empty() || !self.is_warming_up()) && !self.could_seem_empty(slot, id),
             Unavailable,
             "the DataNodes of block {id} have not registered yet"
         );

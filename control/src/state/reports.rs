@@ -108,6 +108,24 @@ impl State {
         Ok(())
     }
 
+    /// Notes that a node reports ahead of the log. The entries that follow may name it for replicas
+    /// that have since moved, so no node may stop until it has registered and reported again.
+    pub fn doubt_reports(&mut self, node: NodeId) {
+        if let Some(position) = self.nodes.position(node) {
+            self.nodes[position].doubt();
+        }
+    }
+
+    /// Drops what readers have alleged, which only a leader can settle.
+    pub(super) fn drop_allegations(&mut self) {
+        let blocks = &mut self.stored.blocks;
+        let alleged = blocks.corrupt.iter().filter(|(_, damage)| **damage == Damage::Alleged);
+        let alleged: Vec<_> = alleged.map(|(&replica, _)| replica).collect();
+        for (id, node) in alleged {
+            blocks.clear_damage(&self.nodes, id, node, |_| true);
+        }
+    }
+
     fn take_replica(&mut self, node: u16, replica: &Replica, class: Option<Class>, now: Now) {
         let (blocks, id) = (&mut self.stored.blocks, replica.block);
         let verdict = blocks.edit(&self.nodes, id, |block, hints| {

@@ -27,6 +27,8 @@ pub struct Drive {
     skips_syncs: bool,
     /// It will never work again.
     is_lost: Cell<bool>,
+    /// It keeps its bytes, but is of no use until it has been opened again.
+    pub has_failed: Cell<bool>,
     /// By shard, while its node runs.
     stores: RefCell<Vec<Weak<Store>>>,
     /// What it held when its node stopped, and whether each was intact.
@@ -72,13 +74,14 @@ impl Drive {
         let capacity = *pick(&[96, 128, 256]) << 20;
         let device = SimDevice::new(capacity, random(0..u64::MAX)).into();
         let skips_syncs = plant == Some(Plant::LyingDevices);
-        let (is_lost, stores, remembered, rotted, probed) = Default::default();
+        let (is_lost, has_failed, stores, remembered, rotted, probed) = Default::default();
         Rc::new(Self {
             device,
             class,
             capacity,
             skips_syncs,
             is_lost,
+            has_failed,
             stores,
             remembered,
             rotted,
@@ -106,6 +109,7 @@ impl Drive {
         let shards = both.await.factor_first().0.expect("a store must open after any crash");
         let store = |shard| Store::new(shard, self.clone(), pool.clone());
         let stores: Vec<_> = shards.into_iter().map(store).collect();
+        self.has_failed.set(false);
         self.stores.replace(stores.iter().map(Rc::downgrade).collect());
         stores
     }

@@ -115,6 +115,8 @@ pub struct Node {
     running_since: u64,
     /// Since that break, a sweep has removed the hints that it did not confirm.
     pub is_confirmed: bool,
+    /// Since it registered, a report was taken ahead of the log, so its reports confirm nothing.
+    pub is_ahead: bool,
     pub standing: Standing,
     /// Its duty lets it take new blocks.
     pub is_on_duty: bool,
@@ -152,7 +154,7 @@ impl Node {
         if std::mem::take(&mut self.known.unswept) > MAX_UNSWEPT {
             self.report_due_ms = 0;
         } else {
-            self.is_confirmed = true;
+            self.is_confirmed = !self.is_ahead;
         }
     }
 
@@ -170,6 +172,11 @@ impl Node {
     /// restarted may have had a disk replaced.
     pub fn remembers(&self, block: BlockId, now_ms: u64) -> bool {
         self.is_live(now_ms) && self.running_since <= block.sequence()
+    }
+
+    /// It reports ahead of the log, so this member cannot tell which blocks are older than its run.
+    pub fn doubt(&mut self) {
+        (self.is_ahead, self.is_confirmed, self.running_since) = (true, false, u64::MAX);
     }
 
     pub fn unregister(&mut self) {
@@ -263,6 +270,7 @@ impl Nodes {
             has_reported: false,
             running_since: u64::MAX,
             is_confirmed: false,
+            is_ahead: false,
             standing: Standing::Away,
             is_on_duty: true,
             assigned_ms: 0,
@@ -311,14 +319,14 @@ impl Nodes {
         })?;
         self.version += u64::from(self[position].known.rack != call.rack);
         let node = &mut self[position];
-        if node.pid != call.pid || !node.is_live(now_ms) {
+        if node.pid != call.pid || !node.is_live(now_ms) || node.is_ahead {
             (node.running_since, node.is_confirmed) = (next_sequence, false);
         }
         node.ip = call.address.parse().ok().map(|address: SocketAddr| address.ip().to_canonical());
         (node.known.address, node.known.rack) = (call.address, call.rack);
         (node.shards, node.pid) = (call.shards, call.pid);
         // The full report that follows finds what is left to delete.
-        (node.census, node.missed_orders) = (Census::NotBegun, false);
+        (node.census, node.missed_orders, node.is_ahead) = (Census::NotBegun, false, false);
         node.report_due_ms = now_ms + RECOUNT_MS + 1000 * u64::from(position);
         node.first_heard_ms.get_or_insert(now_ms);
         node.hear(call.status, now_ms);
