@@ -6,6 +6,7 @@ use foldhash::HashSet;
 use ringfs_core::{NodeId, Result, ensure, error};
 use ringfs_rpc::roster::{Duty, Roster, RosterEntry, SetAllowList, SetDuty};
 
+use super::blocks::Health;
 use super::nodes::{MAX_NODES, Node, Standing};
 use super::{Caller, Now, State};
 
@@ -81,7 +82,13 @@ impl State {
         let (mut closed_blocks_left, mut open_blocks_left) = (0, 0);
         let mut can_stop = duty == Duty::Retire;
         if matches!(duty, Duty::Drain | Duty::Maintenance { .. }) {
-            let closed = self.closed_blocks_left(position);
+            // The node reports nothing of a device that it could not open, so any block that is
+            // missing may lie there.
+            let may_hide = duty == Duty::Drain && node.status.devices.iter().any(|it| it.failed);
+            let hidden = if may_hide { self.stored.blocks.count(Health::Missing) } else { 0 };
+            let is_heard = node.is_confirmed || !node.is_live(now.steady_ms);
+            let closed = self.closed_blocks_left(position).filter(|_| is_heard);
+            let closed = closed.map(|left| left.max(hidden));
             closed_blocks_left = closed.or(node.replicas()).unwrap_or(0);
             open_blocks_left = self.open_blocks_left(node, duty);
             can_stop = (closed, open_blocks_left) == (Some(0), 0)

@@ -88,7 +88,7 @@ pub fn start(world: &Rc<World>, id: NodeId) {
         let lacks_a_device = drives.len() > 1 && !world.is_calm.get() && one_in(8);
         if lacks_a_device {
             count("started without a disk");
-            drives.remove(random(0..2) as usize);
+            drives.remove(random(0..2) as usize).has_failed.set(true);
         }
         let mut stores = vec![Vec::new(); shards.into()];
         for drive in drives {

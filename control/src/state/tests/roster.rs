@@ -223,3 +223,19 @@ fn balance_waits_for_the_devices_of_each_node_and_stops_when_nobody_asks() {
     second(Some(1));
     assert_eq!((0..20).filter(|_| second(None).0).count(), 9);
 }
+
+#[test]
+fn a_drain_does_not_end_while_a_failed_device_may_hide_a_missing_block() {
+    let mut cluster = Cluster::started("aaaa");
+    let holders = ids(&cluster.put("/f", &[1])[0]);
+    for &node in &holders {
+        cluster.node(node).replicas.clear();
+        cluster.reconnect(node);
+    }
+    cluster.assign(holders[0], Duty::Drain);
+    for has_failed_device in [true, false] {
+        cluster.node(holders[0]).has_failed_device = has_failed_device;
+        cluster.run(20_000);
+        assert_eq!(left(&cluster, holders[0]), (!has_failed_device, has_failed_device.into(), 0));
+    }
+}
