@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::machine::Machine;
 use crate::options::{Options, up_to};
-use crate::row::Row;
+use crate::row::{Figure, Row};
 
 #[derive(clap::Args)]
 pub struct Rounds {
@@ -52,18 +52,20 @@ impl Rounds {
 
 /// Each row as it was in the round of its median rate, with the median of the rounds' own ratios.
 pub fn medians(rounds: &[Vec<Row>]) -> Vec<Row> {
-    if let [only] = rounds {
-        return only.clone();
-    }
     let summary = |position: usize| {
         let rows = || rounds.iter().map(move |round| &round[position]);
         Row {
             of_fio: median(rows().filter_map(|row| row.of_fio), |ratio| ratio.0),
-            rounds: rows().map(|row| row.rate).collect(),
+            rounds: rows().flat_map(trials).collect(),
             ..median(rows(), |row| row.rate.0).expect("there is a round").clone()
         }
     };
     (0..rounds[0].len()).map(summary).collect()
+}
+
+/// The rate of a row, or those of its own trials.
+fn trials(row: &Row) -> Vec<Figure> {
+    if row.rounds.is_empty() { vec![row.rate] } else { row.rounds.clone() }
 }
 
 /// Of an even number, the lower.
@@ -76,7 +78,6 @@ pub fn median<T: Copy>(items: impl Iterator<Item = T>, key: fn(T) -> f64) -> Opt
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::row::Figure;
 
     #[test]
     fn the_rate_and_the_ratio_each_take_their_own_median() {
@@ -85,5 +86,6 @@ mod tests {
         let row = &medians(&[(9.0, 0.5), (1.0, 0.2), (4.0, 0.9)].map(round))[0];
         assert_eq!((row.rate, row.of_fio), (Figure(4.0), Some(Figure(0.5))));
         assert_eq!(row.rounds, [9.0, 1.0, 4.0].map(Figure));
+        assert_eq!(medians(&[round((9.0, 0.5))])[0].rounds, [Figure(9.0)]);
     }
 }
