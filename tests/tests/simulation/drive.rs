@@ -1,7 +1,7 @@
 //! A DataNode's disk: a simulated device that takes time, and the truth about what it holds.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 
@@ -33,8 +33,8 @@ pub struct Drive {
     stores: RefCell<Vec<Weak<Store>>>,
     /// What it held when its node stopped, and whether each was intact.
     remembered: RefCell<Vec<(Replica, bool)>>,
-    /// The blocks in which a bit was ever flipped.
-    rotted: RefCell<BTreeSet<BlockId>>,
+    /// The blocks in which a bit was ever flipped, and whether each was intact when last read.
+    rotted: RefCell<BTreeMap<BlockId, bool>>,
     /// While the harness reads: the device's bytes that it has asked for.
     probed: RefCell<Option<Vec<Range<u64>>>>,
 }
@@ -146,7 +146,7 @@ impl Drive {
     }
 
     pub fn has_rotted(&self, block: BlockId) -> bool {
-        self.rotted.borrow().contains(&block)
+        self.rotted.borrow().contains_key(&block)
     }
 
     fn store(&self, block: BlockId) -> Option<Rc<Store>> {
@@ -161,10 +161,13 @@ impl Drive {
         };
         let view = store.view(block)?;
         let (replica, format) = (view.replica(), view.format());
-        let is_intact = !self.has_rotted(block)
-            || (self.probe(&view, 0..replica.len))
-                .is_none_or(|(cells, _)| format.verify(block, 0, replica.len, &cells).is_ok());
-        Some((replica, is_intact))
+        let mut rotted = self.rotted.borrow_mut();
+        let Some(is_intact) = rotted.get_mut(&block) else { return Some((replica, true)) };
+        // A tail that compaction is moving cannot be read, and takes its rot along.
+        if let Some((cells, _)) = self.probe(&view, 0..replica.len) {
+            *is_intact = format.verify(block, 0, replica.len, &cells).is_ok();
+        }
+        Some((replica, *is_intact))
     }
 
     pub fn holdings(&self) -> Vec<(Replica, bool)> {
@@ -207,7 +210,7 @@ impl Drive {
             Some(place.start + bytes.windows(PATTERN_BYTES).position(|it| it == pattern)? as u64)
         })?;
         device.flip(at);
-        self.rotted.borrow_mut().insert(block);
+        self.rotted.borrow_mut().insert(block, false);
         Some(())
     }
 }

@@ -39,6 +39,8 @@ impl DataNode {
     async fn copy(&self, block: BlockId, copy: impl Future<Output = Result<()>>) -> Result<()> {
         self.world.fates.borrow_mut().fetches.push((self.id, block));
         let outcome = copy.await;
+        // The drives must see that it has replaced any rot.
+        self.world.node(self.id).drives.iter().for_each(|drive| _ = drive.holding(block));
         let fetches = &mut self.world.fates.borrow_mut().fetches;
         let at = fetches.iter().position(|fetch| *fetch == (self.id, block));
         fetches.swap_remove(at.expect("it was added above"));
