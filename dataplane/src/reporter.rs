@@ -122,9 +122,9 @@ impl<L: Line> Reporter<'_, L> {
     }
 
     async fn send(&self, part: ReportPart, news: News) -> Result<()> {
-        let News { replicas, classes, removed, damaged } = news;
+        let News { replicas, removed, damaged } = news;
         let _alone = self.calling.lock().await;
-        self.line.block_report(BlockReport { part, replicas, classes, removed }).await?;
+        self.line.block_report(BlockReport { part, replicas, removed }).await?;
         if !damaged.is_empty() {
             self.line.damage_report(DamageReport { replicas: damaged }).await?;
         }

@@ -74,7 +74,8 @@ messages! {
         pub heat: Vec<Heat>,
     }
 
-    /// Deletes the replica of `block`, unless its stamp is later than `max_stamp`.
+    /// Deletes the replica of `block`, unless its stamp is later than `max_stamp`. Whether or not
+    /// the node obeys, it then reports the block.
     #[derive(Copy)]
     pub struct Deletion {
         pub block: BlockId,
@@ -99,9 +100,8 @@ messages! {
     /// Durable facts about at most `MAX_REPORT_BATCH` replicas. A block appears once.
     pub struct BlockReport {
         pub part: ReportPart,
-        pub replicas: Vec<Replica>,
-        /// The class of the device that holds each of `replicas`, in the same order.
-        pub classes: Vec<Class>,
+        /// Each with the class of its device.
+        pub replicas: Vec<(Replica, Class)>,
         pub removed: Vec<BlockId>,
     }
 
@@ -109,13 +109,6 @@ messages! {
     /// follows each `BlockReport` that names such a replica.
     pub struct DamageReport {
         pub replicas: Vec<Replica>,
-    }
-}
-
-impl BlockReport {
-    /// Each replica with its class, if the report names one.
-    pub fn placed(&self) -> impl Iterator<Item = (&Replica, Option<Class>)> {
-        self.replicas.iter().enumerate().map(|(at, it)| (it, self.classes.get(at).copied()))
     }
 }
 

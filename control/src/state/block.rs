@@ -27,6 +27,11 @@ impl Hint {
         Self { holder: u16::from(nodes[position].known.epoch) << 14 | position, class }
     }
 
+    /// One that the node has yet to confirm.
+    pub fn unconfirmed(nodes: &Nodes, position: u16, class: Class) -> Self {
+        Self { holder: Self::fresh(nodes, position, class).holder.wrapping_sub(1 << 14), class }
+    }
+
     pub fn node(self) -> u16 {
         self.holder & MAX_NODES as u16
     }

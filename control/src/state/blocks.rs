@@ -269,9 +269,17 @@ impl Blocks {
         first_stamp: Stamp,
         holders: &[NodeId],
     ) {
+        let known = self.hints(id, self.get(id));
+        // The writer's word confirms nothing: it may be older than a full report without the block.
         let hint = |&holder| {
             let node = nodes.intern(holder)?;
-            Some(Hint::fresh(nodes, node, self.class(nodes, id, node)))
+            let hint = known.iter().copied().find(|hint| hint.node() == node);
+            let hint =
+                hint.unwrap_or_else(|| Hint::unconfirmed(nodes, node, self.class(nodes, id, node)));
+            if !hint.is_fresh(nodes) {
+                nodes.sweep_again(node);
+            }
+            Some(hint)
         };
         let holders: Hints = holders.iter().filter_map(hint).collect();
         let before = self.edit(nodes, id, |block, hints| {

@@ -10,12 +10,10 @@ use ringfs_rpc::node::{
     BlockReport, DamageReport, Deletion, Heartbeat, Orders, Register, ReportPart,
 };
 
-use super::blocks::{Damage, Health, Hint, class_on, older_than};
-use super::nodes::{Census, Nodes};
+use super::blocks::{Damage, Health, Hint, older_than};
+use super::nodes::{CHANGES_LAG_MS, Census, Nodes};
 use super::{Now, State};
 
-/// A replica that changed during a full report may only be in the changes that follow it.
-const CHANGES_LAG_MS: u64 = 3000;
 /// The blocks that one slice of a sweep looks at.
 const SWEEP_SLICE: usize = 1024;
 /// The stale replicas that may wait for a survivor. A later full report finds the rest.
@@ -46,7 +44,9 @@ impl State {
     pub fn register(&mut self, node: NodeId, call: Register, now: Now) -> Result<()> {
         self.check_allowed(node, &call.address)?;
         self.wake(now);
-        self.nodes.register(node, call, self.stored.blocks.head.next_sequence, now.steady_ms)?;
+        let next_sequence = self.stored.blocks.head.next_sequence;
+        let position = self.nodes.register(node, call, next_sequence, now.steady_ms)?;
+        self.repairs.overtake_all(position);
         self.forget_memory(node);
         self.judge_nodes();
         Ok(())
@@ -83,10 +83,12 @@ impl State {
                 node.census = Census::Reported { due_ms: now.steady_ms + CHANGES_LAG_MS };
             }
         }
-        for (replica, class) in call.placed() {
-            self.take_replica(position, replica, class, now);
+        for (replica, class) in &call.replicas {
+            self.repairs.overtake(replica.block, position);
+            self.take_replica(position, replica, *class, now);
         }
         for &block in &call.removed {
+            self.repairs.overtake(block, position);
             self.stored.blocks.forget(&self.nodes, block, position);
         }
         let node = &mut self.nodes[position];
@@ -126,7 +128,7 @@ impl State {
         }
     }
 
-    fn take_replica(&mut self, node: u16, replica: &Replica, class: Option<Class>, now: Now) {
+    fn take_replica(&mut self, node: u16, replica: &Replica, class: Class, now: Now) {
         let (blocks, id) = (&mut self.stored.blocks, replica.block);
         let verdict = blocks.edit(&self.nodes, id, |block, hints| {
             let is_open = block.health() == Health::Open;
@@ -136,7 +138,6 @@ impl State {
             // A report can be ahead of this member's log, or behind a writer's word. Either way
             // it confirms a hint, but makes none.
             let is_final = replica.stamp == block.stamp && replica.state == ReplicaState::Finalized;
-            let class = class.unwrap_or_else(|| class_on(node, block, hints, &self.nodes));
             let fresh = Hint::fresh(&self.nodes, node, class);
             match hints.iter_mut().find(|hint| hint.node() == node) {
                 Some(hint) => *hint = fresh,

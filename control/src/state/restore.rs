@@ -140,7 +140,7 @@ impl State {
             heritage.replicas.remove(&(block, node));
         }
         let mut recut = Vec::new();
-        for (at, replica) in call.replicas.iter().enumerate() {
+        for (at, (replica, _)) in call.replicas.iter().enumerate() {
             let id = replica.block;
             if !head.is_inherited(id) {
                 continue;
@@ -169,17 +169,13 @@ impl State {
                     } else {
                         heritage.has_overflowed = true;
                     }
-                    seen.to_mut().replicas[at] = trimmed(replica, block);
+                    seen.to_mut().replicas[at].0 = trimmed(replica, block);
                 }
                 _ => {}
             }
         }
         for at in recut.into_iter().rev() {
-            let seen = seen.to_mut();
-            seen.replicas.remove(at);
-            if at < seen.classes.len() {
-                seen.classes.remove(at);
-            }
+            seen.to_mut().replicas.remove(at);
         }
         seen
     }

@@ -22,9 +22,7 @@ pub(super) struct Changes {
 /// A batch of facts for a NameNode.
 #[derive(Debug, Default)]
 pub struct News {
-    pub replicas: Vec<Replica>,
-    /// One for each of `replicas`.
-    pub classes: Vec<Class>,
+    pub replicas: Vec<(Replica, Class)>,
     /// Those of `replicas` that are damaged.
     pub damaged: Vec<Replica>,
     pub removed: Vec<BlockId>,
@@ -105,8 +103,7 @@ impl Replicas {
         }
         // What a failed device was last told may not be on it.
         for (store, replica) in found.into_iter().filter(|(it, _)| it.volume().health().is_ok()) {
-            news.replicas.push(replica);
-            news.classes.push(store.class());
+            news.replicas.push((replica, store.class()));
             news.damaged.extend(is_damaged(store, replica.block).then_some(replica));
         }
         Ok(news)
@@ -128,8 +125,8 @@ impl Replicas {
         let damaged = replicas.iter().copied().filter(|it| is_damaged(store, it.block)).collect();
         let next_store = Cursor { store: cursor.store + 1, slot: 0 };
         let next = slot.map_or(next_store, |slot| Cursor { slot, ..cursor });
-        let classes = vec![store.class(); replicas.len()];
-        let news = News { replicas, classes, damaged, removed: Vec::new() };
+        let replicas = replicas.into_iter().map(|replica| (replica, store.class())).collect();
+        let news = News { replicas, damaged, removed: Vec::new() };
         (news, (next.store < self.stores.len()).then_some(next))
     }
 }

@@ -135,14 +135,15 @@ impl Replicas {
     }
 
     /// Records `leader`, and carries out its deletions unless a later one is known. They become
-    /// durable with the next report of changes, if not before.
+    /// durable with the next report of changes, if not before. Those that it refuses are in that
+    /// report too, since nobody else may know of them.
     pub async fn delete(&self, leader: LeaderId, orders: &[Deletion]) -> Result<()> {
-        self.host.obeys(leader)?;
+        let is_obeyed = self.host.obeys(leader)?;
         for &Deletion { block, max_stamp } in orders {
             let removed = self.lock(block, async |open| {
+                self.changed(block);
                 self.obey(leader)?;
                 if self.held(block, open).is_some_and(|replica| replica.stamp > max_stamp) {
-                    self.changed(block);
                     return Ok(());
                 }
                 self.remove(block, open).await
@@ -151,7 +152,8 @@ impl Replicas {
                 tracing::debug!("block {block} is not deleted: {cause}");
             }
         }
-        if !orders.is_empty() {
+        // A deposed leader answers the report with the same orders.
+        if is_obeyed && !orders.is_empty() {
             self.host.hurry();
         }
         Ok(())

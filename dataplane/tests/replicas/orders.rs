@@ -91,6 +91,20 @@ fn an_order_is_judged_when_it_takes_effect() {
 }
 
 #[test]
+fn a_deletion_that_is_refused_is_reported_so_that_the_next_leader_repeats_it() {
+    let ((block, data), node) = (block(0, 100), Node::new());
+    node.put(block, &data);
+    node.run(node.replicas.delete(order(2, 0).leader, &[])).unwrap();
+    let held = node.changes().replicas;
+    assert_eq!(held.len(), 1);
+    for (term, max_stamp) in [(1, Stamp::MAX), (2, Stamp::FIRST)] {
+        let orders = [Deletion { block: block.id, max_stamp }];
+        node.run(node.replicas.delete(order(term, 0).leader, &orders)).unwrap();
+        assert_eq!(node.changes().replicas, held);
+    }
+}
+
+#[test]
 fn a_fence_that_finds_nothing_outlives_restarts_checkpoints_and_a_device() {
     let ((block, data), node) = (block(0, 100), Node::on(vec![device(1), device(2)]));
     let fence = Fence { block: block.id, min_stamp: Stamp::FIRST, stamp: block.stamp };

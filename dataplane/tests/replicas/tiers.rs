@@ -6,6 +6,7 @@ use std::rc::Rc;
 use futures_util::future::join;
 use ringfs_core::tiers::Class::{self, Archive, Hdd, Memory, Nvme, Ssd};
 use ringfs_core::{CellFormat, ErrorKind, Result};
+use ringfs_dataplane::replicas::News;
 use ringfs_nvme::let_others_run;
 use ringfs_nvme::sim::{Defect, SimDevice};
 use ringfs_rpc::data::{Commit, Read, Stage};
@@ -23,6 +24,10 @@ fn devices(classes: &[Class], seed: u64) -> Vec<Rc<SimDevice>> {
 }
 
 /// It asks for the first class.
+fn classes(news: News) -> Vec<Class> {
+    news.replicas.into_iter().map(|(_, class)| class).collect()
+}
+
 fn node_of(classes: &[Class], seed: u64) -> Node {
     let node = Node::on(devices(classes, seed));
     node.wanted.set(classes.first().copied());
@@ -46,8 +51,8 @@ fn a_replica_goes_to_its_class_or_the_nearest_and_is_reported_there() {
         [&node, &other].iter().for_each(|it| it.wanted.set(Some(wanted)));
         node.put(block, &data);
         other.fetch(block, &[&node]).unwrap();
-        assert_eq!(node.changes().classes, [class]);
-        assert_eq!(other.changes().classes, [if wanted == Archive { Archive } else { Ssd }]);
+        assert_eq!(classes(node.changes()), [class]);
+        assert_eq!(classes(other.changes()), [if wanted == Archive { Archive } else { Ssd }]);
     }
     node.wanted.set(None);
     (10..20).map(|number| block(number, 10)).for_each(|(block, data)| node.put(block, &data));
@@ -99,7 +104,7 @@ fn readers_see_the_right_bytes_throughout_a_move() {
         let is_moved = defect == Defect::None;
         assert_eq!(outcome, if is_moved { Ok(()) } else { Err(ErrorKind::Corrupt) });
         let (news, class) = (node.changes(), if is_moved { class } else { Ssd });
-        assert_eq!((news.classes, news.damaged), (vec![class], vec![]));
+        assert_eq!((news.damaged.len(), classes(news)), (0, vec![class]));
         assert_eq!(node.counts(), if class == Ssd { [1, 0] } else { [0, 1] });
         assert!(node.get(block.id).unwrap().1 == data);
     }

@@ -28,6 +28,8 @@ pub const MAX_NODES: usize = (1 << 14) - 1;
 pub const DEAD_MS: u64 = 5000;
 /// A node sends a full report this often, and each later position a second later.
 const RECOUNT_MS: u64 = 6 * 3600 * 1000;
+/// A replica that has changed is reported within this time, also during a full report.
+pub const CHANGES_LAG_MS: u64 = 3000;
 /// A hint has two bits of epoch. With more epochs in use, a wrong hint could pass for a fresh one.
 const MAX_UNSWEPT: u8 = 3;
 /// The orders that wait for one node. It finds the rest through a full report.
@@ -304,14 +306,14 @@ impl Nodes {
         self[self.position(id)?].address()
     }
 
-    /// `next_sequence` is that of the next block.
+    /// `next_sequence` is that of the next block. Gives the node's position.
     pub fn register(
         &mut self,
         id: NodeId,
         call: Register,
         next_sequence: u64,
         now_ms: u64,
-    ) -> Result<()> {
+    ) -> Result<u16> {
         check_label("address", &call.address)?;
         check_label("rack", &call.rack)?;
         let position = self.intern(id).ok_or_else(|| {
@@ -330,7 +332,7 @@ impl Nodes {
         node.report_due_ms = now_ms + RECOUNT_MS + 1000 * u64::from(position);
         node.first_heard_ms.get_or_insert(now_ms);
         node.hear(call.status, now_ms);
-        Ok(())
+        Ok(position)
     }
 
     pub fn registered(&self, id: NodeId) -> Result<u16> {
@@ -341,6 +343,15 @@ impl Nodes {
     /// Whether a node that was alive before this member started has yet to register.
     pub fn any_awaited(&self) -> bool {
         self.all.iter().any(|node| node.heard_ms.is_none() && !node.known.is_dead)
+    }
+
+    /// Has a later sweep remove the hints that the node does not confirm meanwhile.
+    pub fn sweep_again(&mut self, position: u16) {
+        let due_ms = self.awake_ms.unwrap_or(0) + CHANGES_LAG_MS;
+        let node = &mut self[position];
+        if !matches!(node.census, Census::NotBegun | Census::Reporting) {
+            (node.census, node.is_confirmed) = (Census::Reported { due_ms }, false);
+        }
     }
 
     /// Asks every node for a full report.

@@ -9,9 +9,11 @@ use ringfs_core::{BlockId, ErrorKind, NodeId, Result};
 use ringfs_rpc::data::NodeAddress;
 use ringfs_rpc::repair::{Authority, ClosedBlock, Discard, Fetch, Finding, Move, Vouch};
 
+use super::Repairs;
 use super::moves::Shift;
 use super::needs::{Holders, Need, Positions, Urgency};
-use crate::state::blocks::Damage;
+use crate::state::blocks::{Blocks, Damage};
+use crate::state::nodes::Nodes;
 use crate::state::tiers::rules::{self, Tier};
 use crate::state::{Action, State, placement};
 
@@ -29,6 +31,9 @@ pub struct Job {
     /// The nodes whose room it takes.
     charged: Positions,
     awaited: Positions,
+    /// The awaited nodes that have reported the block, or registered, since the order. A reply may
+    /// be older than that, and no report would correct it, so it changes no hint.
+    overtaken: Positions,
     /// The last node that failed in this step.
     culprit: Option<u16>,
     due_ms: u64,
@@ -42,6 +47,31 @@ impl Job {
     pub fn is_move(&self) -> bool {
         self.shed.is_some() || matches!(self.step, Step::Move)
     }
+
+    fn overtake(&mut self, node: u16) {
+        if self.awaited.contains(&node) && !self.overtaken.contains(&node) {
+            self.overtaken.push(node);
+        }
+    }
+}
+
+impl Repairs {
+    /// Notes that a node has reported on a block.
+    pub fn overtake(&mut self, id: BlockId, node: u16) {
+        if let Some(job) = self.running.get_mut(&id) {
+            job.overtake(node);
+        }
+    }
+
+    /// Notes that a node will report on all blocks.
+    pub fn overtake_all(&mut self, node: u16) {
+        self.running.values_mut().for_each(|job| job.overtake(node));
+    }
+}
+
+/// An order that was carried out is as good as a vouch that found all in order.
+fn done(outcome: Result<()>) -> Result<Finding> {
+    outcome.map(|()| Finding::Intact)
 }
 
 enum Step {
@@ -194,6 +224,7 @@ impl State {
             serial: repairs.serial,
             charged,
             awaited: nodes.into(),
+            overtaken: Positions::new(),
             culprit: None,
             due_ms: self.now.steady_ms + patience_ms(block.len),
             shed: None,
@@ -203,59 +234,70 @@ impl State {
     }
 
     pub fn fetched(&mut self, node: NodeId, call: &Fetch, outcome: Result<()>) {
-        self.hear_outcome(node, call.authority, call.block, outcome, |state, node, ()| {
-            state.stored.blocks.confirm(&state.nodes, call.block.id, node, call.class);
-            true
-        });
+        self.hear_outcome(
+            node,
+            call.authority,
+            call.block,
+            done(outcome),
+            |blocks, nodes, node, _| {
+                blocks.confirm(nodes, call.block.id, node, call.class);
+            },
+        );
     }
 
     pub fn moved(&mut self, node: NodeId, call: &Move, outcome: Result<()>) {
-        self.hear_outcome(node, call.authority, call.block, outcome, |state, node, ()| {
-            state.stored.blocks.edit(&state.nodes, call.block.id, |_, hints| {
-                hints
-                    .iter_mut()
-                    .filter(|it| it.node() == node)
-                    .for_each(|it| it.class = call.class);
-            });
-            true
-        });
+        self.hear_outcome(
+            node,
+            call.authority,
+            call.block,
+            done(outcome),
+            |blocks, nodes, node, _| {
+                blocks.edit(nodes, call.block.id, |_, hints| {
+                    hints
+                        .iter_mut()
+                        .filter(|it| it.node() == node)
+                        .for_each(|it| it.class = call.class);
+                });
+            },
+        );
     }
 
     pub fn vouched(&mut self, node: NodeId, call: &Vouch, outcome: Result<Finding>) {
-        self.hear_outcome(node, call.authority, call.block, outcome, |state, node, finding| {
-            let (blocks, nodes, id) = (&mut state.stored.blocks, &state.nodes, call.block.id);
-            match finding {
+        let id = call.block.id;
+        self.hear_outcome(
+            node,
+            call.authority,
+            call.block,
+            outcome,
+            |blocks, nodes, node, finding| match finding {
                 Finding::Intact => blocks.clear_damage(nodes, id, node, |_| true),
                 Finding::Damaged => blocks.mark_corrupt(nodes, id, node, Damage::Checksum),
                 Finding::Absent => blocks.forget(nodes, id, node),
                 Finding::Changed => {}
-            }
-            // A report that is on its way may undo the above, but must not make it a survivor.
-            if finding != Finding::Intact
-                && let Some(job) = state.repairs.running.get_mut(&id)
-                && let Step::Vouch { survivors } = &mut job.step
-            {
-                survivors.retain(|survivor| *survivor != node);
-            }
-            finding != Finding::Changed
-        });
+            },
+        );
     }
 
     pub fn discarded(&mut self, node: NodeId, call: &Discard, outcome: Result<()>) {
-        self.hear_outcome(node, call.authority, call.block, outcome, |state, node, ()| {
-            state.stored.blocks.forget(&state.nodes, call.block.id, node);
-            true
-        });
+        self.hear_outcome(
+            node,
+            call.authority,
+            call.block,
+            done(outcome),
+            |blocks, nodes, node, _| {
+                blocks.forget(nodes, call.block.id, node);
+            },
+        );
     }
 
-    /// Gives an awaited reply about an unchanged block to `take`, which says whether it will do.
-    fn hear_outcome<T>(
+    /// Takes an awaited reply about an unchanged block. `learn` corrects the hints from it.
+    fn hear_outcome(
         &mut self,
         node: NodeId,
         authority: Authority,
         block: ClosedBlock,
-        outcome: Result<T>,
-        take: impl FnOnce(&mut Self, u16, T) -> bool,
+        outcome: Result<Finding>,
+        learn: impl FnOnce(&mut Blocks, &Nodes, u16, Finding),
     ) {
         let is_ours = self.leader.as_ref().is_some_and(|leader| leader.id == authority.leader);
         let job = self.repairs.running.get(&block.id).filter(|it| it.serial == authority.serial);
@@ -265,8 +307,18 @@ impl State {
             self.end_job(block.id);
             return self.reconsider(block.id);
         }
+        let job = self.repairs.running.get_mut(&block.id).expect("it was found");
         let has_failed = match outcome {
-            Ok(reply) => !take(self, node, reply),
+            Ok(finding) => {
+                if !job.overtaken.contains(&node) {
+                    learn(&mut self.stored.blocks, &self.nodes, node, finding);
+                }
+                // Whatever the reports say, only an intact replica is a survivor.
+                if let Step::Vouch { survivors } = &mut job.step {
+                    survivors.retain(|survivor| *survivor != node || finding == Finding::Intact);
+                }
+                finding == Finding::Changed
+            }
             Err(cause) => {
                 use ErrorKind::{Busy, Corrupt, MissingReplica, StaleStamp};
                 // Other errors say more about the node than about the block.
@@ -276,7 +328,6 @@ impl State {
                 true
             }
         };
-        let job = self.repairs.running.get_mut(&block.id).expect("it was found");
         job.awaited.retain(|other| *other != node);
         job.culprit = has_failed.then_some(node).or(job.culprit);
         if job.awaited.is_empty() {

@@ -168,7 +168,7 @@ impl Cluster {
                     }
                 }
                 let (part, removed) = (ReportPart::Changes, removed.clone());
-                let report = BlockReport { part, replicas: Vec::new(), classes: vec![], removed };
+                let report = BlockReport { part, replicas: Vec::new(), removed };
                 state.block_report(id, &report, self.now).unwrap();
             }
         }

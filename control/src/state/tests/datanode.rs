@@ -78,8 +78,8 @@ impl DataNode {
     }
 
     fn listing(&self, part: ReportPart, replicas: Vec<Replica>) -> BlockReport {
-        let classes = replicas.iter().map(|replica| self.class_of(replica.block)).collect();
-        BlockReport { part, replicas, classes, removed: Vec::new() }
+        let replicas = replicas.into_iter().map(|it| (it, self.class_of(it.block))).collect();
+        BlockReport { part, replicas, removed: Vec::new() }
     }
 
     pub fn register(&self, id: NodeId, state: &mut State, now: Now) -> Result<()> {
@@ -103,9 +103,9 @@ impl DataNode {
     pub fn report(&self, id: NodeId, block: BlockId, state: &mut State, now: Now) -> Result<()> {
         let replicas = Vec::from_iter(self.replicas.get(&block).copied());
         let removed = Vec::from_iter(replicas.is_empty().then_some(block));
-        let report = BlockReport { removed, ..self.listing(ReportPart::Changes, replicas) };
+        let report = BlockReport { removed, ..self.listing(ReportPart::Changes, replicas.clone()) };
         state.block_report(id, &report, now)?;
-        let replicas = if self.rot.contains_key(&block) { report.replicas } else { Vec::new() };
+        let replicas = if self.rot.contains_key(&block) { replicas } else { Vec::new() };
         state.damage_report(id, &DamageReport { replicas }, now)
     }
 

@@ -2,6 +2,7 @@
 
 use ringfs_core::ErrorKind::*;
 use ringfs_core::ReplicaState::{Finalized, Writing};
+use ringfs_core::tiers::Class;
 use ringfs_core::{NodeId, Replica, ReplicaState, Result, Stamp};
 use ringfs_rpc::name::{Locate, LocatedBlock, RecoverLease, Target};
 use ringfs_rpc::node::{BlockReport, ReportPart};
@@ -54,8 +55,7 @@ impl Cluster {
     fn tell_leader(&mut self, node: NodeId, replica: Replica) {
         let report = BlockReport {
             part: ReportPart::Changes,
-            replicas: vec![replica],
-            classes: vec![],
+            replicas: vec![(replica, Class::Ssd)],
             removed: vec![],
         };
         self.leader.block_report(node, &report, self.now).unwrap();

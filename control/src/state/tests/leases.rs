@@ -80,6 +80,28 @@ fn recovery_never_drops_bytes_that_were_closed_before() {
 }
 
 #[test]
+fn a_denial_proves_nothing_once_its_node_has_reported_ahead_of_the_log() {
+    for (is_ahead, registers_again) in [(false, true), (true, false), (true, true)] {
+        let mut cluster = Cluster::new("abc");
+        let (_, block) = cluster.flush("/f", 0);
+        cluster.store(&block, 100, Writing);
+        befall(&mut cluster, &block, [Lacks, Down, Down]);
+        if is_ahead {
+            // The node may have lost a disk after a block that this member had yet to apply.
+            cluster.leader.doubt_reports(block.nodes[0].id);
+        }
+        if registers_again {
+            cluster.reconnect(block.nodes[0].id);
+        }
+        assert_eq!(recover(&mut cluster).is_err(), is_ahead);
+        cluster.reconnect(block.nodes[1].id);
+        cluster.pass(1000);
+        let file = cluster.stat("/f");
+        assert_eq!((file.is_open, file.len), (false, if is_ahead { 100 } else { 0 }));
+    }
+}
+
+#[test]
 fn recovery_ignores_a_node_that_the_writer_left_behind() {
     let mut cluster = Cluster::new("abc");
     let (handle, mut block) = cluster.flush("/f", 100);

@@ -375,3 +375,43 @@ fn a_follower_that_knows_no_live_holder_leaves_a_locate_to_the_leader() {
     let refusal = cluster.follower.locate_surely(&admin(), &call, cluster.now);
     assert_eq!(kind(refusal), ErrorKind::NotLeader);
 }
+
+#[test]
+fn a_late_reply_to_a_discard_does_not_hide_a_replica_that_came_back() {
+    let mut cluster = Cluster::started("aa");
+    let block = cluster.put("/f", &[10])[0].id;
+    cluster.set_replication("/f", 1);
+    cluster.plan();
+    let vouch = cluster.orders.pop_front().unwrap();
+    cluster.execute(&vouch, true);
+    cluster.plan();
+    let Some(Action::Discard { node, call }) = cluster.orders.pop_front() else { panic!() };
+    // A failed device forgets a replica only until it is opened again.
+    let disk = std::mem::take(&mut cluster.node(node.id).replicas);
+    cluster.announce(node.id, block);
+    cluster.node(node.id).replicas = disk;
+    cluster.announce(node.id, block);
+    cluster.leader.discarded(node.id, &call, Ok(()));
+    assert_eq!(located(&cluster.leader, "/f").len(), 2);
+    assert_eq!((cluster.settle(), cluster.replicas()), (2, 1));
+}
+
+#[test]
+fn a_late_reply_to_a_fetch_does_not_vouch_for_a_replica_that_was_lost_or_damaged_since() {
+    for is_lost in [true, false] {
+        let mut cluster = Cluster::started("aaaa");
+        let block = cluster.put("/f", &[10])[0].id;
+        cluster.set_replication("/f", 4);
+        cluster.plan();
+        let Some(Action::Fetch { node, call }) = cluster.orders.pop_front() else { panic!() };
+        if is_lost {
+            cluster.reconnect(node.id);
+        } else {
+            cluster.node(node.id).fetch(&call, 0).unwrap();
+            rot(&mut cluster, node.id, block, 1);
+        }
+        cluster.leader.fetched(node.id, &call, Ok(()));
+        cluster.run(5000);
+        assert_eq!(cluster.intact(block).len(), 4, "lost: {is_lost}");
+    }
+}

@@ -1,6 +1,7 @@
 //! Reports, hints, and which replicas may be deleted.
 
 use ringfs_core::ReplicaState::{Finalized, Writing};
+use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, ErrorKind, NodeId, Replica, Stamp};
 use ringfs_rpc::name::*;
 use ringfs_rpc::node::{BlockReport, Deletion, ReportPart};
@@ -9,8 +10,8 @@ use super::cluster::{Cluster, POOL, delete, ids, kind, reloaded};
 use crate::state::nodes::MAX_DELETIONS;
 
 fn tell(cluster: &mut Cluster, node: NodeId, part: ReportPart, replicas: &[Replica]) {
-    let report =
-        BlockReport { part, replicas: replicas.to_vec(), classes: vec![], removed: Vec::new() };
+    let replicas = replicas.iter().map(|&replica| (replica, Class::Ssd)).collect();
+    let report = BlockReport { part, replicas, removed: Vec::new() };
     cluster.leader.block_report(node, &report, cluster.now).unwrap();
 }
 
@@ -155,6 +156,30 @@ fn an_unfinished_report_or_a_replica_that_changed_during_one_loses_no_hint() {
     tell(&mut cluster, NodeId(1), ReportPart::Changes, &[replica]);
     cluster.pass(5000);
     assert_eq!(holders(&cluster), [NodeId(1)]);
+}
+
+#[test]
+fn a_late_close_names_no_node_that_has_lost_the_replica_since() {
+    for (is_lost, late_ms) in [(true, 0), (true, 5000), (false, 0), (false, 5000)] {
+        let mut cluster = Cluster::new("ab");
+        let (handle, block) = cluster.flush("/f", 1);
+        let last = Some(cluster.store(&block, 1, Finalized));
+        let disk = std::mem::take(&mut cluster.node(NodeId(1)).replicas);
+        cluster.reconnect(NodeId(1));
+        cluster.pass(late_ms);
+        cluster.call(Complete { handle, last }).unwrap();
+        cluster.pass(2000);
+        assert_eq!(holders(&cluster).len(), 2, "its report may be on its way");
+        if !is_lost {
+            cluster.node(NodeId(1)).replicas = disk;
+            cluster.announce(NodeId(1), block.id);
+        }
+        cluster.pass(2000);
+        for _ in 0..2 {
+            assert_eq!(holders(&cluster).contains(&NodeId(1)), !is_lost, "{late_ms} ms late");
+            cluster.fail_over();
+        }
+    }
 }
 
 #[test]

@@ -252,12 +252,7 @@ fn nodes(samples: &mut Samples) {
     samples.call(beat(), Orders { leader: Some(LeaderId { term: 1, member: 2 }), delete });
     let part = ReportPart::Full { first: true, last: false };
     samples.call(
-        BlockReport {
-            part,
-            replicas: vec![replica()],
-            classes: vec![Class::Nvme],
-            removed: vec![block()],
-        },
+        BlockReport { part, replicas: vec![(replica(), Class::Nvme)], removed: vec![block()] },
         (),
     );
 }
@@ -287,7 +282,7 @@ fn data(samples: &mut Samples) {
 /// The variants that the calls above leave out.
 fn variants(samples: &mut Samples) {
     use ReplicaState::{Interrupted, Writing};
-    samples.part("Service", Service::NameNode);
+    samples.part("Service", [Service::NameNode, Service::AnyShard { node: NODE }]);
     samples.part("Role", [Role::DataNode(NODE), Role::NameNode]);
     samples.part("Target", Target::Id(InodeId(1)));
     samples.part("Start", [Start::Closed, Start::Open]);
