@@ -11,6 +11,7 @@ use ringfs_core::{BlockId, LeaderId, NodeId, Replica, ReplicaState, Result, erro
 use ringfs_dataplane::replicas::{Host, Replicas, SCRUB_SLICES, Work};
 use ringfs_nvme::{Buffer, Effort, Pool, Signal, Store, Writer};
 use ringfs_rpc::data::{Commit, Fence, Read, Seal, Stage, Write};
+use ringfs_rpc::node::DeviceUsage;
 
 use crate::network::Connection;
 use crate::reporter;
@@ -43,7 +44,8 @@ pub struct DataNode {
 pub struct Agent {
     world: Rc<World>,
     id: NodeId,
-    lacks_a_device: bool,
+    /// The drive that it could not open.
+    pub absent: Option<DeviceUsage>,
     /// How often the reporters were hurried.
     pub hurries: Cell<u64>,
     pub hurried: Signal,
@@ -71,7 +73,7 @@ impl Host for Agent {
     }
 
     fn lacks_a_device(&self) -> bool {
-        self.lacks_a_device
+        self.absent.is_some()
     }
 }
 
@@ -86,10 +88,10 @@ pub fn start(world: &Rc<World>, id: NodeId) {
         }
         let mut drives = host.drives.clone();
         let lacks_a_device = drives.len() > 1 && !world.is_calm.get() && one_in(8);
-        if lacks_a_device {
+        let absent = lacks_a_device.then(|| {
             count("started without a disk");
-            drives.remove(random(0..2) as usize).has_failed.set(true);
-        }
+            drives.remove(random(0..2) as usize).leave_out()
+        });
         let mut stores = vec![Vec::new(); shards.into()];
         for drive in drives {
             let opened = drive.open(shards, &POOL.with(Rc::clone)).await;
@@ -107,7 +109,7 @@ pub fn start(world: &Rc<World>, id: NodeId) {
         host.needs_restart.set(lacks_a_device);
         world.fates.borrow_mut().fetches.retain(|(node, _)| *node != id);
         let (hurries, hurried, links) = Default::default();
-        let agent = Rc::new(Agent { world: world.clone(), id, lacks_a_device, hurries, hurried });
+        let agent = Rc::new(Agent { world: world.clone(), id, absent, hurries, hurried });
         let most_writers = *pick(&[1, 100, 100]);
         let memory_bytes = *pick(&[0, 1 << 20]);
         let shard = |stores| {

@@ -11,6 +11,7 @@ use ringfs_core::tiers::Class;
 use ringfs_core::{BlockId, Replica, Result};
 use ringfs_nvme::sim::{Defect, SimDevice};
 use ringfs_nvme::{Device, Done, Operation, Pool, Store, View};
+use ringfs_rpc::node::DeviceUsage;
 
 use crate::runtime::{Process, count, now_ms, one_in, pick, random, record, skewed, sleep};
 use crate::world::Plant;
@@ -112,6 +113,14 @@ impl Drive {
         self.has_failed.set(false);
         self.stores.replace(stores.iter().map(Rc::downgrade).collect());
         stores
+    }
+
+    /// Its node starts without it. Gives what the node then reports of it.
+    pub fn leave_out(&self) -> DeviceUsage {
+        self.has_failed.set(true);
+        let (path, class) = (String::new(), self.class);
+        let [capacity_bytes, used_bytes, free_bytes, replicas] = [0; 4];
+        DeviceUsage { path, class, capacity_bytes, used_bytes, free_bytes, replicas, failed: true }
     }
 
     /// Call it before its node's process ends.

@@ -111,14 +111,16 @@ impl Line for Link<'_> {
         self.hurries.set(agent.hurries.get());
     }
 
-    async fn register(&self, status: Heartbeat) -> Result<()> {
+    async fn register(&self, mut status: Heartbeat) -> Result<()> {
+        status.devices.extend(self.node.agent.absent.clone());
         let (id, host) = (self.node.id, self.node.world.node(self.node.id));
         let (address, rack) = (host.address(), host.rack.clone());
         let call = Register { address, rack, shards: self.shards(), pid: self.node.pid, status };
         self.call(Kind::Register, move |state| state.register(id, call, now())).await
     }
 
-    async fn heartbeat(&self, status: Heartbeat) -> Result<Orders> {
+    async fn heartbeat(&self, mut status: Heartbeat) -> Result<Orders> {
+        status.devices.extend(self.node.agent.absent.clone());
         let (id, world) = (self.node.id, &self.node.world);
         let mut orders =
             self.call(Kind::Heartbeat, move |state| state.heartbeat(id, status, now())).await?;

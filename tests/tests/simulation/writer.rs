@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use futures_util::future::LocalBoxFuture;
 use ringfs_core::{CellFormat, Culprit, Error, ErrorKind, Result, Stamp};
-use ringfs_rpc::data::{Commit, Read, Stage, Write};
+use ringfs_rpc::data::{Commit, Fence, Read, Seal, Stage, Write};
 use ringfs_rpc::name::{LocatedBlock, Opened, Written};
 
 use crate::datanode::{self, DataNode};
@@ -208,7 +208,14 @@ impl Chain {
         if self.acked > 0 {
             // The native writer first tries the whole chain again, in case a node has restarted.
             let blames = placer.dialect == Dialect::Java || now_ms() >= deadline_ms || one_in(2);
-            self.resume(placer, blames.then_some(failure), deadline_ms).await?;
+            match self.resume(placer, blames.then_some(failure), deadline_ms).await {
+                Err(full)
+                    if full.kind == ErrorKind::NoSpace && placer.dialect == Dialect::Native =>
+                {
+                    return self.overflow(placer, full, deadline_ms).await;
+                }
+                outcome => outcome?,
+            }
             count(if placer.dialect == Dialect::Java {
                 "pipeline updated"
             } else {
@@ -221,6 +228,41 @@ impl Chain {
         count("block abandoned");
         self.block = placer.add_block(None, deadline_ms).await?;
         Ok(())
+    }
+
+    /// Ends the block with what its last node, which is `full`, has taken. A new one gets the rest.
+    async fn overflow(
+        &mut self,
+        placer: &mut Placer<'_>,
+        full: Error,
+        deadline_ms: u64,
+    ) -> Result<()> {
+        let stamp = placer.reserve_stamp(self.block.id).await?;
+        let Ok(Some(len)) = self.seal(placer, stamp).await else { return Err(full) };
+        count("block ended on a full node");
+        (self.block.stamp, self.acked, self.flushed) = (stamp, len, len);
+        let commit = std::mem::take(&mut self.unacked).back().expect("a packet failed").commit;
+        let rest = self.bytes.split_off(len as usize);
+        if !rest.is_empty() || commit != Commit::Finalize {
+            *self = Self::new(placer.add_block(Some(self.written()), deadline_ms).await?, rest);
+            self.packed = self.len();
+            self.unacked.push_back(Packet { offset: 0, end: self.packed, commit });
+        }
+        Ok(())
+    }
+
+    /// Closes the head's replica as it is, and gives its length unless it lacks acknowledged bytes.
+    async fn seal(&self, placer: &Placer<'_>, stamp: Stamp) -> Result<Option<u64>> {
+        let head = placer.session.world.node(self.block.nodes[0].id).port.dial();
+        let fence = Fence { block: self.block.id, min_stamp: self.block.stamp, stamp };
+        let replica = head.call_with_copies(PATIENCE_MS, move |it| it.fence(fence)).await?;
+        let sent = self.acked..=self.len();
+        let Some(len) = replica.map(|it| it.len).filter(|len| sent.contains(len)) else {
+            return Ok(None);
+        };
+        let seal = Seal { block: self.block.id, fence: stamp, stamp, len };
+        head.call_with_copies(PATIENCE_MS, move |it| it.seal(seal)).await?;
+        Ok(Some(len))
     }
 
     async fn resume(
