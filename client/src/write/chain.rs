@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use ringfs_core::{BlockId, CellFormat, Culprit, Error, ErrorKind, Result, Stamp};
-use ringfs_rpc::data::{Commit, Read, Stage, Write};
+use ringfs_rpc::data::{Commit, Fence, Read, Seal, Stage, Write};
 use ringfs_rpc::name::{LocatedBlock, ReserveStamp, UpdateBlock, Written};
 
 use super::packet::{Packer, Packet};
@@ -212,7 +212,12 @@ impl Chain {
         self.replies.clear();
         if self.acked > 0 {
             let failure = Some(failure).filter(|failure| !(is_first && failure.may_pass()));
-            return self.resume(placer, failure, backoff).await;
+            return match self.resume(placer, failure, backoff).await {
+                Err(full) if full.kind == ErrorKind::NoSpace && self.block.nodes.len() == 1 => {
+                    self.overflow(placer, full, backoff).await
+                }
+                outcome => outcome,
+            };
         }
         // Every byte is still here, so a new block keeps the full replication.
         self.blame(placer, failure).await;
@@ -220,6 +225,50 @@ impl Chain {
         self.block = placer.add_block(None, backoff).await?;
         self.unacked.iter_mut().for_each(|packet| packet.reseal(self.format, self.block.id));
         Ok(())
+    }
+
+    /// Ends the block with the bytes that its last node, which is `full`, has taken. The chain goes
+    /// on as a new block, which starts with the rest.
+    async fn overflow(
+        &mut self,
+        placer: &mut Placer,
+        full: Error,
+        backoff: &mut Backoff,
+    ) -> Result<()> {
+        let reserve = ReserveStamp { handle: placer.lease.handle, block: self.block.id };
+        let stamp = placer.client.shared.session.mutate(reserve).await?;
+        let Ok(Some((head, len))) = self.seal(placer, stamp).await else { return Err(full) };
+        (self.head, self.block.stamp, self.acked, self.flushed) = (Some(head), stamp, len, len);
+        let (mut rest, mut commit) = (Vec::new(), Commit::None);
+        for packet in std::mem::take(&mut self.unacked) {
+            packet.unpack(self.format, len, &mut rest);
+            commit = packet.commit;
+        }
+        if rest.is_empty() && commit == Commit::Finalize {
+            return Ok(());
+        }
+        let block = placer.add_block(Some(self.written()), backoff).await?;
+        *self = Self::new(block, self.expected_len.saturating_sub(len));
+        let mut rest = &rest[self.push(&rest)..];
+        while !rest.is_empty() {
+            self.unacked.push_back(self.packer.seal(self.block.id, Commit::None));
+            rest = &rest[self.push(rest)..];
+        }
+        self.unacked.push_back(self.packer.seal(self.block.id, commit));
+        Ok(())
+    }
+
+    /// Syncs and closes the head's replica as it is, which takes no room, and gives its length.
+    /// It gives `None` if the replica lacks acknowledged bytes.
+    async fn seal(&self, placer: &Placer, stamp: Stamp) -> Result<Option<(Connection, u64)>> {
+        let (head, block) = (self.dial(placer).await?, self.block.id);
+        let replica = head.call(&Fence { block, min_stamp: self.block.stamp, stamp }).await?;
+        let sent = self.acked..=self.len();
+        let Some(len) = replica.map(|it| it.len).filter(|len| sent.contains(len)) else {
+            return Ok(None);
+        };
+        head.call(&Seal { block, fence: stamp, stamp, len }).await?;
+        Ok(Some((head, len)))
     }
 
     /// Raises the replicas that work to a new stamp, which leaves the others behind.

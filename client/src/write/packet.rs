@@ -19,6 +19,13 @@ impl Packet {
         self.offset + u64::from(self.len)
     }
 
+    /// Extends `out`, which holds the block from `start` on, to the end of this packet.
+    pub fn unpack(&self, format: CellFormat, start: u64, out: &mut Vec<u8>) {
+        let known = (start + out.len() as u64).min(self.end());
+        let rest = (known - self.offset) as usize..self.len as usize;
+        format.data(&self.cells, rest).for_each(|piece| out.extend_from_slice(piece));
+    }
+
     /// Binds the checksums to another block.
     pub fn reseal(&mut self, format: CellFormat, block: BlockId) {
         let mut cells = Buffer::with_capacity(self.cells.len());

@@ -20,7 +20,11 @@ struct Log {
 
 impl Log {
     fn start(client: &Client, path: &str) -> Self {
-        let writer = client.create(path, &CreateOptions::default()).unwrap();
+        Self::with(client, path, &CreateOptions::default())
+    }
+
+    fn with(client: &Client, path: &str, options: &CreateOptions) -> Self {
+        let writer = client.create(path, options).unwrap();
         let mut log = Self { path: path.into(), writer, data: Vec::new() };
         log.record();
         log
@@ -209,5 +213,35 @@ fn one_full_disk_fails_only_its_node() {
     for _ in 0..75 {
         std::io::Read::read_exact(&mut reader, &mut part).unwrap();
         assert!(part == data);
+    }
+}
+
+#[test]
+fn a_writer_whose_only_node_fills_up_goes_on_with_a_new_block() {
+    let mut cluster = Cluster::with(Setup {
+        datanode: |config| config.devices[0].capacity = ByteSize::mib(256),
+        ..Setup::default()
+    });
+    let (client, options) =
+        (connect(&cluster), CreateOptions { replication: Some(1), ..blocks_of(128 * MIB) });
+    let [mut stream, mut records, mut closing] =
+        ["/stream", "/records", "/closing"].map(|path| Log::with(&client, path, &options));
+    client.write("/filler", &vec![7; 160 * MIB], &blocks_of(8 * MIB)).unwrap();
+    let spare = cluster.add(Node::Data).unwrap();
+    cluster.start_all().unwrap();
+
+    // Its block ends with bytes that were never flushed, and several packets are on their way.
+    stream.write(100 * MIB);
+    for _ in 0..100 {
+        records.write(100_001);
+        records.record();
+    }
+    assert_holds(&client, "/records", &records.data);
+    closing.write(900_000);
+    [stream, records, closing].into_iter().for_each(|log| log.close(&client));
+    for path in ["/stream", "/records"] {
+        let blocks = client.locate(path).unwrap();
+        let nodes: Vec<_> = blocks.iter().map(|it| cluster.node_at(&it.nodes[0].address)).collect();
+        assert_eq!(nodes, [Some(Node::Data(1)), Some(spare)], "{path}");
     }
 }
