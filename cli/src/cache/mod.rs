@@ -14,10 +14,19 @@ use crate::files::Shell;
 use crate::text::{size, time};
 
 #[derive(clap::Args)]
-#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+#[command(subcommand_negates_reqs = true)]
+#[command(override_usage = "ringfs cache [OPTIONS] <PATH>...\n       ringfs cache <COMMAND>")]
 pub struct Cache {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    directives: Option<Directives>,
+    #[command(flatten)]
+    style: Style,
+}
+
+#[derive(clap::Args)]
+struct Directives {
     /// Files, or directories for the files directly in them, now and later
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<String>,
@@ -39,8 +48,6 @@ pub struct Cache {
     /// Return when all is in memory
     #[arg(short, long)]
     wait: bool,
-    #[command(flatten)]
-    style: Style,
 }
 
 #[derive(clap::Subcommand)]
@@ -79,17 +86,23 @@ pub struct Uncache {
 
 impl Cache {
     pub async fn run(self, shell: &Shell) -> Result<()> {
-        match self.command {
-            Some(Command::Pool(command)) => command.run(shell, self.style).await,
-            Some(Command::List { path, pool }) => {
+        match (self.command, self.directives) {
+            (Some(Command::Pool(command)), None) => command.run(shell, self.style).await,
+            (Some(Command::List { path, pool }), None) => {
                 let entries = below(shell, path.as_deref().unwrap_or("/"), pool).await?;
                 print(shell, self.style, &entries)
             }
-            None => self.cache(shell).await,
+            (None, Some(directives)) => directives.cache(shell, self.style).await,
+            _ => Err(error!(
+                InvalidArgument,
+                "the paths and options of `list` and `pool` go after them"
+            )),
         }
     }
+}
 
-    async fn cache(&self, shell: &Shell) -> Result<()> {
+impl Directives {
+    async fn cache(&self, shell: &Shell, style: Style) -> Result<()> {
         let (mut paths, mut ids) = (Vec::from_iter(self.paths.iter().rev().cloned()), Vec::new());
         while let Some(path) = paths.pop() {
             match self.direct(shell, &path, &mut paths).await {
@@ -102,7 +115,7 @@ impl Cache {
             return Ok(());
         }
         ids.sort_unstable();
-        print(shell, self.style, &wait::until(shell, &self.pool, &ids, self.wait).await?)
+        print(shell, style, &wait::until(shell, &self.pool, &ids, self.wait).await?)
     }
 
     /// Gives a path a directive, or changes the one that it has in the pool.

@@ -63,6 +63,13 @@ fn a_directory_is_cached_as_it_changes_and_until_it_is_uncached() {
 
     cluster.ok(&["cache", "-r", "/d", "--wait"]);
     let listing = cluster.ok(&["cache", "list"]);
+    for flags in [&["--json"][..], &["--url", &cluster.url()]] {
+        for command in [&["list"][..], &["pool", "list"]] {
+            let before = cluster.ok(&[&["cache"], flags, command].concat());
+            assert_eq!(before, cluster.ok(&[&["cache"], command, flags].concat()));
+        }
+    }
+    assert!(cluster.fails(&["cache", "--pool", "p", "list"]).contains("go after"));
     assert!(listing.contains(" cached ") && listing.contains("/d/sub"), "{listing}");
     assert_eq!(objects(&cluster, &["uncache", "-r", "/d"]).len(), 2);
     await_cached(&client, "/d/a", 0);
