@@ -196,6 +196,36 @@ async fn a_leader_whose_log_cannot_grow_hands_over() {
 }
 
 #[tokio::test]
+async fn a_member_that_rejoins_on_a_full_disk_waits_for_room() {
+    let mut cluster = Cluster::create(3);
+    let client = cluster.client().await;
+    fill(&client, "/kept", 10).await;
+    for member in 0..3 {
+        caught_up(&client, member).await;
+    }
+    (0..3).for_each(|member| cluster.stop(member));
+    let [data, application, identity, log] =
+        ["raft", "raft-draft/application", "raft-draft/identity.new", "raft-draft/log"]
+            .map(|name| cluster.file(2, name));
+    std::fs::remove_dir_all(&data).unwrap();
+    cluster.start(2);
+    eventually(async || application.exists().then_some(())).await;
+    // The last file that it writes as it joins gets ENOSPC.
+    std::os::unix::fs::symlink("/dev/full", &identity).unwrap();
+    (0..2).for_each(|member| cluster.start(member));
+    // Each attempt makes the log anew.
+    eventually(async || std::fs::write(log.join("mark"), "").ok()).await;
+    eventually(async || (!log.join("mark").exists()).then_some(())).await;
+    fill(&client, "/meanwhile", 10).await;
+    assert!(!data.exists());
+
+    std::fs::remove_file(&identity).unwrap();
+    eventually(async || data.exists().then_some(())).await;
+    let member = cluster.dial(2, user()).await;
+    eventually(async || member.call(&Stat { path: "/meanwhile/9".into() }).await.ok()).await;
+}
+
+#[tokio::test]
 async fn a_datanode_that_registers_with_no_leader_must_do_so_again() {
     let mut cluster = Cluster::create(3);
     caught_up(&cluster.client().await, 1).await;
