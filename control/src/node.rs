@@ -93,7 +93,7 @@ impl Node {
         let (config, store) = (raft::config(configured.len() <= 1), LogStore(log.clone()));
         let raft = Raft::new(identity.member, config, network.clone(), store, machine.clone());
         let raft = raft.await.map_err(|cause| error!(Io, "cannot replay the log: {cause}"))?;
-        let datanodes = DataNodes::new(identity.cluster, Role::NameNode);
+        let datanodes = DataNodes::new(identity.cluster, Role::NameNode).patient();
         let membership = raft.with_raft_state(|state| state.membership_state.effective().clone());
         let membership = membership.await.map_err(stopped)?;
         if let Some(known) = membership.get_node(&identity.member) {

@@ -16,6 +16,8 @@ messages! {
         NameNode,
         /// The shard of `node` that owns `block`. It serves its other blocks too.
         DataNode { node: NodeId, block: BlockId },
+        /// For calls about the whole of `node`. The first shard takes them.
+        AnyShard { node: NodeId },
     }
 
     /// Who calls.
@@ -58,6 +60,7 @@ impl Hello {
         let (wanted, shard) = match self.service {
             Service::NameNode => (None, 0),
             Service::DataNode { node, block } => (Some(node), block.shard(shards)),
+            Service::AnyShard { node } => (Some(node), 0),
         };
         let name =
             |node: Option<NodeId>| node.map_or("a NameNode".into(), |id| format!("DataNode {id}"));

@@ -11,11 +11,12 @@ use ringfs_core::{Result, codec, ensure, error};
 use ringfs_rpc::local::{Claim, FindSocket, LocalReply, LocalRequest, frame};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use tokio::io::{AsyncWriteExt, Interest};
-use tokio::net::{UdpSocket, UnixStream, lookup_host};
+use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::{Ask, Local, MOST_MAPPED, Mapped, Mapping};
+use crate::transport::is_here;
 
 /// Between two looks for mappings that are revoked or idle.
 const SWEEP: Duration = Duration::from_millis(250);
@@ -26,7 +27,7 @@ const RETRY: Duration = Duration::from_secs(1);
 
 /// Ends at once if the node is on another machine, and otherwise with the client.
 pub(super) async fn run(local: Weak<Local>, address: String, mut asks: mpsc::Receiver<Ask>) {
-    if !is_here(&address).await {
+    if !cfg!(target_os = "linux") || !is_here(&address).await {
         return;
     }
     while let Some(first) = asks.recv().await {
@@ -37,13 +38,6 @@ pub(super) async fn run(local: Weak<Local>, address: String, mut asks: mpsc::Rec
         }
         sleep(RETRY).await;
     }
-}
-
-/// Only an address of this machine can be bound. Nothing is sent.
-async fn is_here(address: &str) -> bool {
-    let first = lookup_host(address).await.ok().and_then(|mut found| found.next());
-    let Some(address) = first.filter(|_| cfg!(target_os = "linux")) else { return false };
-    UdpSocket::bind((address.ip(), 0)).await.is_ok()
 }
 
 struct Link<'a> {

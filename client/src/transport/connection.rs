@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use ringfs_core::{Error, Result, ensure, error};
 use ringfs_rpc::{Call, Header, Hello, Outbox, Welcome};
 use slab::Slab;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UdpSocket, lookup_host};
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::driver;
@@ -124,6 +124,13 @@ pub async fn dial(address: &str) -> io::Result<TcpStream> {
     Ok(socket)
 }
 
+/// Whether `host:port` is on this machine, which can bind only its own addresses. Nothing is sent.
+pub async fn is_here(address: &str) -> bool {
+    let first = lookup_host(address).await.ok().and_then(|mut found| found.next());
+    let Some(address) = first else { return false };
+    UdpSocket::bind((address.ip(), 0)).await.is_ok()
+}
+
 /// The callers' hold on a connection. Dropping it tells the driver to finish.
 struct Link(Arc<Shared>);
 
@@ -165,6 +172,8 @@ pub(super) struct Shared {
     /// Wakes it to count silence.
     pub woken: Notify,
     pub beat: watch::Sender<Beat>,
+    /// The peer has shown life since the driver's last tick.
+    pub heard: AtomicBool,
     closed: AtomicBool,
 }
 
@@ -183,8 +192,8 @@ pub(super) struct State {
 
 impl Shared {
     fn new(address: &str) -> Self {
-        let (state, work, woken, beat, closed) = Default::default();
-        Self { address: address.into(), state, work, woken, beat, closed }
+        let (state, work, woken, beat, heard, closed) = Default::default();
+        Self { address: address.into(), state, work, woken, beat, heard, closed }
     }
 
     fn queue<C: Call>(&self, call: &C, bulk: Option<Bytes>) -> Result<oneshot::Receiver<Frame>> {

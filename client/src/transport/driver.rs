@@ -2,7 +2,7 @@
 
 use std::io::IoSlice;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
@@ -23,7 +23,7 @@ const SLICES_PER_WRITE: usize = 128;
 const YIELD_BYTES: usize = 128 * KIB;
 
 pub(super) fn spawn(mut socket: TcpStream, shared: Arc<Shared>) {
-    let driver = Driver { shared, heard: AtomicBool::new(false) };
+    let driver = Driver { shared };
     tokio::spawn(async move {
         let (input, output) = socket.split();
         let outcome = tokio::select! {
@@ -40,8 +40,6 @@ pub(super) fn spawn(mut socket: TcpStream, shared: Arc<Shared>) {
 
 struct Driver {
     shared: Arc<Shared>,
-    /// The peer has shown life since the last tick.
-    heard: AtomicBool,
 }
 
 impl Drop for Driver {
@@ -68,7 +66,7 @@ impl Driver {
                 // The kernel takes small writes for a frozen peer too. Only a backlog that
                 // moves is a sign of life.
                 if !batch.is_empty() {
-                    self.heard.store(true, Relaxed);
+                    self.shared.heard.store(true, Relaxed);
                 }
             }
             if abandoned {
@@ -104,7 +102,7 @@ impl Driver {
 
     fn received(&self, count: usize) -> Result<()> {
         ensure!(count > 0, Unavailable, "the peer closed it");
-        self.heard.store(true, Relaxed);
+        self.shared.heard.store(true, Relaxed);
         Ok(())
     }
 
@@ -144,7 +142,7 @@ impl Driver {
     }
 
     fn after_tick(&self, silence: Duration) -> Beat {
-        let (heard, mut state) = (self.heard.swap(false, Relaxed), self.shared.state.lock());
+        let (heard, mut state) = (self.shared.heard.swap(false, Relaxed), self.shared.state.lock());
         if heard {
             return Beat::Busy { silence: Duration::ZERO };
         }

@@ -5,5 +5,5 @@ mod driver;
 mod pool;
 mod pulse;
 
-pub use connection::{Connection, dial};
+pub use connection::{Connection, dial, is_here};
 pub use pool::DataNodes;

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -53,6 +54,11 @@ impl Pulse {
     /// Waits until the peer answers, or the connection closes.
     pub async fn revival(&mut self) {
         self.until(|beat| !beat.is_silent(TICK)).await;
+    }
+
+    /// Counts the silence so far as over.
+    pub fn excuse(&self) {
+        self.shared.heard.store(true, Relaxed);
     }
 
     /// Fails every call of the connection.

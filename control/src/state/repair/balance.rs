@@ -4,10 +4,12 @@
 
 use std::collections::BTreeMap;
 
+use ringfs_core::limits::MAX_BLOCK_BYTES;
 use ringfs_core::{BlockId, NodeId, Result, ensure};
 use ringfs_rpc::repair::BalanceDisks;
 use ringfs_rpc::roster::{Balance, BalanceProgress};
 
+use super::jobs::patience_ms;
 use super::moves::Shift;
 use super::needs::Holders;
 use super::survey::first_id;
@@ -21,8 +23,6 @@ const TERM_MS: u64 = 10_000;
 const SETTLE_MS: u64 = 2000;
 const SLICE: usize = 128;
 const DISKS_EVERY_MS: u64 = 1000;
-/// A node that has moved nothing between its devices for this long cannot.
-const DISKS_STUCK_MS: u64 = 60_000;
 
 pub struct Balancing {
     threshold_percent: u8,
@@ -52,6 +52,14 @@ struct Disks {
     /// `None` until the node answers.
     bytes_left: Option<u64>,
     changed_ms: u64,
+}
+
+impl Disks {
+    /// A node cannot move the rest if it has moved nothing in the time that one move may take.
+    fn is_done(&self, now_ms: u64) -> bool {
+        let patience_ms = patience_ms(self.bytes_left.unwrap_or(0).min(MAX_BLOCK_BYTES));
+        self.bytes_left == Some(0) || self.changed_ms + patience_ms <= now_ms
+    }
 }
 
 struct Accounts {
@@ -130,9 +138,7 @@ impl State {
         });
         balancing.until_ms = now.steady_ms + TERM_MS;
         let is_done = balancing.round == Round::Done
-            && balancing.disks.values().all(|disks| {
-                disks.bytes_left == Some(0) || disks.changed_ms + DISKS_STUCK_MS <= now.steady_ms
-            });
+            && balancing.disks.values().all(|disks| disks.is_done(now.steady_ms));
         let [above, below] = accounts().excess();
         let within = balancing.disks.values().filter_map(|disks| disks.bytes_left);
         let bytes_left = within.fold(above.max(below), u64::saturating_add);
@@ -204,8 +210,8 @@ impl State {
     /// Moves a replica of the block if that helps. Gives false if it must wait for room.
     fn move_block(&mut self, id: BlockId) -> bool {
         let Some(holders) = self.sort_holders(id) else { return true };
-        let is_plain = [holders.good.len(), holders.all.len()] == [holders.wanted; 2];
-        if !is_plain || self.repairs.is_occupied_with(id) {
+        let is_whole = holders.good.len() == holders.wanted;
+        if !holders.is_plain() || !is_whole || self.repairs.is_occupied_with(id) {
             return true;
         }
         let Some(shift) = self.best_move(&holders) else { return true };
