@@ -9,11 +9,12 @@ use ringfs_core::{Result, ensure, error};
 use ringfs_rpc::local::Claim;
 use ringfs_rpc::repair::ClosedBlock;
 
+use super::holdings::Reader;
 use super::image::Image;
 use crate::agent::{Agent, within};
 
 const MOST_USERS: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct Gate {
     pub agent: Arc<Agent>,
@@ -26,9 +27,15 @@ impl Gate {
         Self { agent, clients: Mutex::default() }
     }
 
-    /// `None` if the node has no shared replica with this stamp and length.
-    pub async fn image(&self, block: ClosedBlock, claim: &Claim) -> Result<Option<Arc<Image>>> {
-        let image = self.agent.shard_of(block.id).with(move |shard| shard.image(block)).await?;
+    /// `None` if the node has no shared replica with this stamp and length that suits `reader`.
+    pub async fn image(
+        &self,
+        block: ClosedBlock,
+        claim: &Claim,
+        reader: Reader,
+    ) -> Result<Option<Arc<Image>>> {
+        let shard = self.agent.shard_of(block.id);
+        let image = shard.with(move |shard| shard.image(block, reader)).await?;
         if image.is_some() {
             within(PATIENCE, self.check(block, claim)).await?;
         }
@@ -36,18 +43,17 @@ impl Gate {
     }
 
     async fn check(&self, block: ClosedBlock, Claim { user, file, offset }: &Claim) -> Result<()> {
-        let idle = self.clients.lock().iter().find(|it| it.user() == user).cloned();
-        let client = match idle {
-            Some(client) => client,
-            None => self.connect(user).await?,
-        };
-        let found = client.closed_block_at(*file, *offset).await?;
+        let found = self.client(user).await?.closed_block_at(*file, *offset).await?;
         let found = found.map(|it| ClosedBlock { id: it.id, stamp: it.stamp, len: it.len });
         ensure!(found == Some(block), PermissionDenied, "file {file} has no such block now");
         Ok(())
     }
 
-    async fn connect(&self, user: &str) -> Result<Client> {
+    pub async fn client(&self, user: &str) -> Result<Client> {
+        let known = self.clients.lock().iter().find(|it| it.user() == user).cloned();
+        if let Some(client) = known {
+            return Ok(client);
+        }
         let identity = &self.agent.node.identity;
         let members = identity.membership().addresses;
         let members = if members.is_empty() { &self.agent.config.namenodes } else { &members };

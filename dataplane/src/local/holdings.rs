@@ -59,6 +59,14 @@ pub(super) struct Load {
     pub is_ordered: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reader {
+    /// It compares the image's stamp and length with those of each read.
+    Native,
+    /// It relies on revocation alone, so it gets no extra replica.
+    Hadoop,
+}
+
 struct Wish {
     block: ClosedBlock,
     tally: Rc<Cell<u64>>,
@@ -145,11 +153,12 @@ impl Shard {
 
     /// The image of exactly this block, for a local client. If there is none, the shard notes the
     /// wish, and makes one once the block has been read one and a half times more.
-    pub(super) fn image(self: &Rc<Self>, block: ClosedBlock) -> Option<Arc<Image>> {
+    pub(super) fn image(self: &Rc<Self>, block: ClosedBlock, reader: Reader) -> Option<Arc<Image>> {
         let holdings = &self.holdings;
         if let Some(held) = holdings.held.borrow().get(&block.id) {
             let is_shared = held.image.block == block && held.image.files().is_some();
-            return is_shared.then(|| {
+            let suits = reader == Reader::Native || !held.is_extra;
+            return (is_shared && suits).then(|| {
                 self.replicas.warm(block.id, block.len, true);
                 held.image.clone()
             });

@@ -7,6 +7,7 @@ mod holdings;
 mod image;
 mod load;
 mod native;
+mod neighbours;
 mod report;
 mod short_circuit;
 mod slots;

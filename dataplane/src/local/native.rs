@@ -11,6 +11,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
 use super::gate::Gate;
+use super::holdings::Reader;
 use super::image::Image;
 use super::sockets::{PATIENCE, send};
 use crate::agent::within;
@@ -40,7 +41,7 @@ pub(super) async fn serve(gate: Arc<Gate>, mut socket: UnixStream) -> Result<()>
                 }
             }
             LocalRequest::Map { block, claim } => {
-                let outcome = gate.image(block, &claim).await;
+                let outcome = gate.image(block, &claim, Reader::Native).await;
                 if let Ok(Some(image)) = &outcome
                     && let Some(files) = image.files()
                 {

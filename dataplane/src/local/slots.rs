@@ -116,6 +116,18 @@ impl Segments {
         self.emptied(slot, |_| ());
     }
 
+    /// Whether any slot stands for an image.
+    pub fn is_in_use(&self) -> bool {
+        self.open.lock().values().any(|segment| !segment.images.is_empty())
+    }
+
+    /// The images stay counted until their slots are released.
+    pub fn revoke_all(&self) {
+        for Segment { words, images, .. } in self.open.lock().values() {
+            images.keys().for_each(|&index| Slot { words: words.clone(), index }.revoke());
+        }
+    }
+
     /// Notes that a request was declined, and gives whether its process may go on asking.
     pub fn waste(&self, slot: SlotId, process: i32) -> bool {
         self.emptied(slot, |segment| {

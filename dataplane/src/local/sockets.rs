@@ -21,7 +21,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 
 use super::gate::Gate;
-use super::slots::Segments;
+use super::short_circuit::ShortCircuit;
 use super::{Shared, descriptor_share, native, short_circuit};
 use crate::agent::{Agent, within};
 
@@ -62,13 +62,14 @@ impl Sockets {
     }
 
     pub async fn serve(self, agent: Arc<Agent>) -> Infallible {
-        let (gate, segments) = (Arc::new(Gate::new(agent)), Arc::new(Segments::default()));
+        let gate = Arc::new(Gate::new(agent));
+        let circuit = Arc::new(ShortCircuit::new(gate.clone()));
         let room = Arc::new(Semaphore::new(descriptor_share() as usize));
         let native = accept(self.native.as_ref(), &room, |it| native::serve(gate.clone(), it));
         let hadoop = accept(self.hadoop.as_ref().map(|it| &it.0), &room, |socket| {
-            short_circuit::serve(gate.clone(), segments.clone(), socket)
+            short_circuit::serve(circuit.clone(), socket)
         });
-        tokio::join!(native, hadoop).0
+        tokio::join!(native, hadoop, circuit.watch()).0
     }
 }
 

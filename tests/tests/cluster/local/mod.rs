@@ -143,6 +143,21 @@ fn a_node_without_the_block_serves_an_extra_replica_until_it_is_outdated() {
     let durable = cluster.node_at(&located.nodes[0].address).unwrap();
     cluster.freeze(durable);
     read_until_shared(&client, "/f", &data[..MIB]);
+
+    // The node whose replica is mapped cannot revoke it, and the block gets its old length again.
+    let (frozen, mut changed) = (cluster.node_at(&extra.nodes[0].address).unwrap(), data);
+    cluster.thaw(durable);
+    cluster.freeze(frozen);
+    changed.splice(MIB - 1000.., random_bytes(2, 1000));
+    eventually("its node is heard", || client.truncate("/f", MIB as u64 - 1000).is_ok());
+    let mut writer = client.append("/f").unwrap();
+    writer.write_all(&changed[MIB - 1000..]).unwrap();
+    writer.close().unwrap();
+    assert_holds(&client, "/f", &changed);
+
+    cluster.thaw(frozen);
+    extra.stamp = client.locate("/f").unwrap()[0].stamp;
+    eventually("it serves the new bytes", || extra.read(0..MIB).is_ok_and(|it| it == changed));
     client.delete("/f", false).unwrap();
     eventually("a deleted block is not served", || extra.read(0..1).is_err());
 }

@@ -7,7 +7,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 
-use ringfs_client::{Changes, Mapping};
+use ringfs_client::{Changes, Duty, Mapping};
 use ringfs_core::{InodeId, Stamp, codec};
 use ringfs_hadoop::schema::Shaped;
 use ringfs_hadoop::transfer::messages::*;
@@ -36,7 +36,8 @@ impl Secret {
         cluster.edit_datanodes(|it| it.domain_socket = Some(folder.path().join("dn._PORT")));
         cluster.start_all().unwrap();
         let (client, data) = (connect(&cluster), random_bytes(1, MIB + 5));
-        client.write("/f", &data, &CreateOptions { mode: 0o600, ..Default::default() }).unwrap();
+        let options = CreateOptions { mode: 0o600, replication: Some(1), ..Default::default() };
+        client.write("/f", &data, &options).unwrap();
         read_until_shared(&client, "/f", &data);
         let (status, found) = (client.stat("/f").unwrap(), client.locate("/f").unwrap().remove(0));
         let block = ClosedBlock { id: found.id, stamp: found.stamp, len: found.len };
@@ -53,9 +54,60 @@ impl Secret {
     }
 
     fn dial_hadoop(&self) -> Socket {
-        let port = self.cluster.address(Node::Data(1)).rsplit_once(':').unwrap().1;
+        self.dial_hadoop_on(Node::Data(1))
+    }
+
+    fn dial_hadoop_on(&self, node: Node) -> Socket {
+        let port = self.cluster.address(node).rsplit_once(':').unwrap().1;
         let path = self.folder.path().join(format!("dn.{port}"));
         Socket::dial(&SocketAddr::from_pathname(path).unwrap())
+    }
+}
+
+/// One of Hadoop's clients, which has a segment.
+struct Tenant {
+    socket: Socket,
+    _lease: Socket,
+    slots: File,
+    segment: ShortCircuitShmId,
+    header: BaseHeader,
+}
+
+impl Tenant {
+    fn new(secret: &Secret, node: Node) -> Self {
+        let (socket, mut lease) = (secret.dial_hadoop_on(node), secret.dial_hadoop_on(node));
+        let segment: ShortCircuitShmResponse =
+            lease.ask(OP_REQUEST_SHM, &ShortCircuitShmRequest::default());
+        let (slots, segment) = (lease.receive(&mut [0]).remove(0), segment.id.unwrap());
+        let block = Block::new(&secret.cluster, 0).named(secret.block.id);
+        let header = block.header(secret.data.len()).base_header;
+        let token = Some(claim_token(&secret.claim.user, secret.claim.file, 0));
+        Self { socket, _lease: lease, slots, segment, header: BaseHeader { token, ..header } }
+    }
+
+    fn slot(&self, slot_idx: i32) -> ShortCircuitShmSlot {
+        ShortCircuitShmSlot { shm_id: self.segment.clone(), slot_idx }
+    }
+
+    /// Of the first slot: valid, and anchorable.
+    fn flags(&self) -> u64 {
+        u64::from_ne_bytes(*content(&self.slots).first_chunk().unwrap()) >> 62
+    }
+
+    /// A refusal has its cause, and whether the client may ask for other blocks.
+    fn ask(&mut self, header: BaseHeader, slot: Option<i32>) -> Result<Vec<File>, (String, bool)> {
+        let slot_id = slot.map(|it| self.slot(it));
+        let request = OpRequestShortCircuitAccess { header, max_version: 1, slot_id };
+        let answer: BlockOpResponse = self.socket.ask(OP_REQUEST_FDS, &request);
+        let may_ask = answer.short_circuit_access_version == Some(1);
+        assert!(may_ask || answer.message.is_some());
+        answer.message.map_or_else(|| Ok(self.socket.receive(&mut [0])), |it| Err((it, may_ask)))
+    }
+
+    /// Asks as a stock client does, with the first slot.
+    fn take(&mut self) -> Result<Vec<File>, (String, bool)> {
+        self.slots.write_all_at(&(1u64 << 63).to_ne_bytes(), 0).unwrap();
+        self.ask(self.header.clone(), Some(0))
     }
 }
 
@@ -167,48 +219,60 @@ fn a_native_client_gets_only_what_it_may_read_and_cannot_change_it() {
 #[test]
 fn a_hadoop_client_needs_a_slot_and_a_token_that_holds() {
     let secret = Secret::new();
-    let Secret { cluster, client, block, claim, data, .. } = &secret;
-    let (mut tenant, mut socket) = (secret.dial_hadoop(), secret.dial_hadoop());
-    let segment: ShortCircuitShmResponse =
-        tenant.ask(OP_REQUEST_SHM, &ShortCircuitShmRequest::default());
-    let slots = tenant.receive(&mut [0]).remove(0);
-    assert!(slots.set_len(0).is_err());
-    let slot =
-        |slot_idx| Some(ShortCircuitShmSlot { shm_id: segment.id.clone().unwrap(), slot_idx });
+    let Secret { cluster, client, claim, data, .. } = &secret;
+    let mut tenant = Tenant::new(&secret, Node::Data(1));
+    assert!(tenant.slots.set_len(0).is_err());
     let token = |user| Some(claim_token(user, claim.file, 0));
-    let header = Block::new(cluster, 0).named(block.id).header(data.len()).base_header;
-    let mut ask = |token, slot_id| {
-        let header = BaseHeader { token, ..header.clone() };
-        let request = OpRequestShortCircuitAccess { header, max_version: 1, slot_id };
-        let answer: BlockOpResponse = socket.ask(OP_REQUEST_FDS, &request);
-        assert_eq!(answer.short_circuit_access_version, Some(1));
-        answer.message.map_or_else(|| Ok(socket.receive(&mut [0])), Err)
-    };
     for (token, slot, cause) in [
-        (token("ringfs-guest"), slot(1), "ringfs-guest"),
-        (None, slot(1), "names no file"),
+        (token("ringfs-guest"), Some(1), "ringfs-guest"),
+        (None, Some(1), "names no file"),
         (token(&claim.user), None, "no slot"),
-        (token(&claim.user), slot(128), "slot"),
-        (token(&claim.user), slot(-1), "slot"),
+        (token(&claim.user), Some(128), "slot"),
+        (token(&claim.user), Some(-1), "slot"),
     ] {
-        let refusal = ask(token, slot).unwrap_err();
-        assert!(refusal.contains(cause), "{refusal}");
+        let header = BaseHeader { token, ..tenant.header.clone() };
+        let (refusal, may_ask) = tenant.ask(header, slot).unwrap_err();
+        assert!(refusal.contains(cause) && may_ask, "{refusal}");
     }
 
-    let flags = || u64::from_ne_bytes(*content(&slots).first_chunk().unwrap()) >> 62;
-    slots.write_all_at(&(1u64 << 63).to_ne_bytes(), 0).unwrap();
-    let files = ask(token(&claim.user), slot(0)).unwrap();
+    let files = tenant.take().unwrap();
     files.iter().for_each(assert_sealed);
     let sums = data.chunks(512).flat_map(|it| ringfs_core::crc::crc32c(it).to_be_bytes());
     assert!(content(&files[0]) == *data);
     assert!(content(&files[1]).into_iter().eq([0, 1, 2, 0, 0, 2, 0].into_iter().chain(sums)));
-    assert_eq!(flags(), 0b11);
+    assert_eq!(tenant.flags(), 0b11);
 
     secret.dial_hadoop().assert_closes_on(b"GET / HTTP/1.1\r\n\r\n");
     secret.dial_hadoop().assert_closes_on(&[0, 28, OP_REQUEST_FDS, 1, 0xff]);
     client.truncate("/f", 5).unwrap();
-    assert_eq!(flags(), 0);
-    let release = ReleaseShortCircuitAccessRequest { slot_id: slot(0).unwrap() };
-    let _: ReleaseShortCircuitAccessResponse = socket.ask(OP_RELEASE_FDS, &release);
+    assert_eq!(tenant.flags(), 0);
+    let release = ReleaseShortCircuitAccessRequest { slot_id: tenant.slot(0) };
+    let _: ReleaseShortCircuitAccessResponse = tenant.socket.ask(OP_RELEASE_FDS, &release);
     eventually("a released replica is freed", || pinned_bytes(cluster) == 0);
+}
+
+#[test]
+fn a_hadoop_client_gets_no_descriptors_that_a_change_could_pass_by() {
+    let mut secret = Secret::new();
+    let mut tenant = Tenant::new(&secret, Node::Data(1));
+    tenant.take().unwrap();
+    assert_eq!(tenant.flags(), 0b11);
+
+    let (other, socket) = (secret.cluster.add(Node::Data).unwrap(), secret.folder.path());
+    secret.cluster.edit_datanodes(|it| it.domain_socket = Some(socket.join("dn._PORT")));
+    secret.cluster.start_all().unwrap();
+    eventually("a second node on the machine revokes the slot", || tenant.flags() == 0);
+    let is_paused = |(cause, may_ask): (String, bool)| cause.contains("shares this") && !may_ask;
+    assert!(tenant.take().is_err_and(is_paused));
+
+    let client = secret.client.clone();
+    client.cache("/f", DirectiveOptions { replicas: Some(2), ..Default::default() }).unwrap();
+    eventually("both nodes hold it", || cached_replicas(&client, "/f") == 2);
+    let (cause, may_ask) = Tenant::new(&secret, other).take().unwrap_err();
+    assert!(cause.contains("not both stored and in memory") && may_ask, "{cause}");
+
+    let id = client.find_node(secret.cluster.address(other)).unwrap().id;
+    secret.cluster.kill(other);
+    eventually("the node is seen to be down", || client.set_duty(id, Duty::Retire).is_ok());
+    eventually("the first is alone again", || tenant.take().is_ok());
 }
