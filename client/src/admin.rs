@@ -6,7 +6,8 @@ use ringfs_core::{NodeId, Result, ensure, error};
 use ringfs_rpc::inspect::{Backup, CountKept, Kept, ListOpenFiles, OpenFile, ReleaseKept};
 use ringfs_rpc::members::{AddMember, Failover, RemoveMember};
 use ringfs_rpc::roster::{
-    Balance, BalanceProgress, Duty, ListRoster, Roster, RosterEntry, SetAllowList, SetDuty,
+    Balance, BalanceProgress, Duty, EditAllowList, ListEdit, ListRoster, Roster, RosterEntry,
+    SetDuty,
 };
 
 use crate::{Client, Fsck, FsckOptions};
@@ -41,10 +42,11 @@ impl Client {
         self.shared.session.mutate(SetDuty { node, duty }).await
     }
 
-    /// Lets only these DataNodes register: ids, IP addresses or `ip:port`. None allows all.
-    pub async fn set_allow_list(&self, entries: &[impl AsRef<str>]) -> Result<()> {
+    /// Changes which DataNodes may register, in one step. An entry is an id, an IP address or
+    /// `ip:port`. An empty list allows all.
+    pub async fn edit_allow_list(&self, edit: ListEdit, entries: &[impl AsRef<str>]) -> Result<()> {
         let entries = entries.iter().map(|entry| entry.as_ref().into()).collect();
-        self.shared.session.mutate(SetAllowList { entries }).await
+        self.shared.session.mutate(EditAllowList { edit, entries }).await
     }
 
     /// Lets blocks move for the next 10 s, towards an even fill. Repeat it until it is done.

@@ -121,7 +121,7 @@ impl Client {
         fn roster() -> crate::Roster;
         fn find_node(name: &str) -> crate::RosterEntry;
         fn set_duty(node: ringfs_core::NodeId, duty: crate::Duty) -> ();
-        fn set_allow_list(entries: &[impl AsRef<str>]) -> ();
+        fn edit_allow_list(edit: crate::ListEdit, entries: &[impl AsRef<str>]) -> ();
         fn balance(threshold_percent: u8) -> crate::BalanceProgress;
         fn failover(to: Option<&str>) -> String;
         fn add_member(address: &str) -> ();

@@ -56,5 +56,5 @@ pub use ringfs_rpc::name::{
     Attributes, Changes, ClusterReport, LocatedBlock, MemberReport, NodeReport, Status, Summary,
 };
 pub use ringfs_rpc::policy::{Amount, Effective, Progress, Stock};
-pub use ringfs_rpc::roster::{BalanceProgress, Duty, Roster, RosterEntry};
+pub use ringfs_rpc::roster::{BalanceProgress, Duty, ListEdit, Roster, RosterEntry};
 pub use write::FileWriter;

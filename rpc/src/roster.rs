@@ -11,7 +11,7 @@ calls! {
 
 mutations! {
     0x0150 => SetDuty => ();
-    0x0151 => SetAllowList => ();
+    0x0151 => EditAllowList => ();
 }
 
 messages! {
@@ -35,8 +35,18 @@ messages! {
         pub duty: Duty,
     }
 
-    /// Only these may register: node ids, IP addresses or `ip:port`. An empty list allows all.
-    pub struct SetAllowList {
+    #[derive(Copy)]
+    pub enum ListEdit {
+        Set,
+        Add,
+        /// Refused if an entry is not on the list, or if none would be left.
+        Remove,
+    }
+
+    /// Only those on the list may register: node ids, IP addresses or `ip:port`. An empty list
+    /// allows all.
+    pub struct EditAllowList {
+        pub edit: ListEdit,
         pub entries: Vec<String>,
     }
 

@@ -1,6 +1,7 @@
 //! `admin allow`.
 
-use ringfs_core::{Result, ensure};
+use ringfs_client::ListEdit;
+use ringfs_core::Result;
 
 use super::Style;
 use crate::files::Shell;
@@ -32,31 +33,16 @@ pub struct Entries {
 
 impl Allow {
     pub async fn run(self, shell: &Shell) -> Result<()> {
-        let mut list = shell.client.roster().await?.allow_list;
-        match self {
+        let (edit, entries) = match self {
             Self::List(List { style }) => {
-                return list.iter().try_for_each(|entry| {
+                return shell.client.roster().await?.allow_list.iter().try_for_each(|entry| {
                     style.print(shell, &serde_json::json!({ "entry": entry }), entry)
                 });
             }
-            Self::Clear => list.clear(),
-            Self::Add(Entries { entries }) => {
-                list.extend(entries);
-                list.sort();
-                list.dedup();
-            }
-            Self::Remove(Entries { entries }) => {
-                for entry in &entries {
-                    ensure!(list.contains(entry), NotFound, "{entry} is not on the allow-list");
-                }
-                list.retain(|entry| !entries.contains(entry));
-                ensure!(
-                    !list.is_empty(),
-                    InvalidArgument,
-                    "an empty list allows every DataNode; if you want that, use `allow clear`"
-                );
-            }
-        }
-        shell.client.set_allow_list(&list).await
+            Self::Clear => (ListEdit::Set, Vec::new()),
+            Self::Add(Entries { entries }) => (ListEdit::Add, entries),
+            Self::Remove(Entries { entries }) => (ListEdit::Remove, entries),
+        };
+        shell.client.edit_allow_list(edit, &entries).await
     }
 }

@@ -85,9 +85,11 @@ impl State {
         request: &mut Request,
         plan: Plan,
     ) -> Result<Answer, Stop> {
-        use Request::{EndSession, Hadoop, Release, SetAllowList, SetDuty};
-        if !matches!(request, Hadoop(_) | Release(_) | EndSession(_) | SetDuty(_) | SetAllowList(_))
-        {
+        use Request::{EditAllowList, EndSession, Hadoop, Release, SetDuty};
+        if !matches!(
+            request,
+            Hadoop(_) | Release(_) | EndSession(_) | SetDuty(_) | EditAllowList(_)
+        ) {
             self.check_writable()?;
         }
         match request {
@@ -116,7 +118,9 @@ impl State {
                 return Ok(self.edit_cache(context, &call.0, plan.pool_bytes)?);
             }
             Request::SetDuty(call) => self.set_duty(context.who.caller, call)?,
-            Request::SetAllowList(call) => self.set_allow_list(context.who.caller, call)?,
+            Request::EditAllowList(call) => {
+                self.edit_allow_list(context.who.caller, call, &plan)?
+            }
             Request::ReleaseKept(_) => self.release_kept(context.who.caller)?,
             Request::EndSession(_) => {
                 self.stored.sessions.settle_before(context.ticket);

@@ -13,7 +13,7 @@ use ringfs_rpc::name::{
     Ticket, Truncate, UpdateBlock,
 };
 use ringfs_rpc::policy::SetPolicy;
-use ringfs_rpc::roster::{SetAllowList, SetDuty};
+use ringfs_rpc::roster::{EditAllowList, SetDuty};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::{Caller, hadoop};
@@ -82,7 +82,7 @@ requests!(
     Release,
     EndSession,
     SetDuty,
-    SetAllowList,
+    EditAllowList,
     ReleaseKept,
     SetPolicy,
     EditCache
@@ -169,7 +169,7 @@ pub struct Command {
 }
 
 impl Command {
-    pub const VERSION: u8 = 4;
+    pub const VERSION: u8 = 5;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -231,4 +231,6 @@ pub(super) struct Plan {
     pub founder: Option<String>,
     /// What the other directives of a cache pool need.
     pub pool_bytes: u64,
+    /// The checksum of the allow-list against which an edit of it was judged.
+    pub allow_list: u32,
 }

@@ -46,7 +46,7 @@ impl State {
                 create.block_size.get_or_insert(self.settings.block_size);
             }
             Request::SetDuty(set) => self.check_duty(&call.caller, set)?,
-            Request::SetAllowList(set) => self.check_exclusions(&call.caller, set)?,
+            Request::EditAllowList(edit) => self.check_exclusions(&call.caller, edit)?,
             _ => {}
         }
         let client = client.map(|ip| ip.to_canonical());
@@ -87,6 +87,9 @@ impl State {
                 Some(plan)
             }
             Request::EditCache(call) => self.plan_cache(&call.0),
+            Request::EditAllowList(_) => {
+                Some(Plan { allow_list: self.allow_list_sum(), ..Plan::default() })
+            }
             Request::AddBlock(add) => {
                 self.plan_block(self.stored.namespace.slot(add.handle.file), writer, &add.exclude)
             }
@@ -209,7 +212,7 @@ fn check(call: &Call) -> Result<()> {
         Request::UpdateBlock(update) => check_written(&update.written),
         Request::Complete(complete) => complete.last.as_ref().map_or(Ok(()), check_written),
         Request::EditCache(call) => check_edit(&call.0),
-        Request::SetAllowList(set) => check_allow_list(set),
+        Request::EditAllowList(edit) => check_allow_list(&edit.entries),
         Request::Hadoop(_)
         | Request::SetDuty(_)
         | Request::ReleaseKept(_)

@@ -1,12 +1,16 @@
 //! What the operator wants of the DataNodes: their duties, and which of them may register.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use foldhash::HashSet;
+use ringfs_core::crc::crc32c;
 use ringfs_core::{NodeId, Result, ensure, error};
-use ringfs_rpc::roster::{Duty, Roster, RosterEntry, SetAllowList, SetDuty};
+use ringfs_rpc::roster::{Duty, EditAllowList, ListEdit, Roster, RosterEntry, SetDuty};
 
+use super::apply::Stop;
 use super::blocks::Health;
+use super::command::Plan;
 use super::nodes::{MAX_NODES, Node, Standing};
 use super::{Caller, Now, State};
 
@@ -40,13 +44,9 @@ fn gate(list: &[String]) -> impl Fn(NodeId, &str) -> bool + use<> {
     }
 }
 
-pub fn check_allow_list(call: &SetAllowList) -> Result<()> {
-    ensure!(
-        call.entries.len() <= MAX_NODES,
-        InvalidArgument,
-        "the list is past {MAX_NODES} entries"
-    );
-    call.entries.iter().try_for_each(|text| {
+pub fn check_allow_list(entries: &[String]) -> Result<()> {
+    ensure!(entries.len() <= MAX_NODES, InvalidArgument, "the list is past {MAX_NODES} entries");
+    entries.iter().try_for_each(|text| {
         ensure!(
             Entry::parse(text).is_some(),
             InvalidArgument,
@@ -54,6 +54,27 @@ pub fn check_allow_list(call: &SetAllowList) -> Result<()> {
         );
         Ok(())
     })
+}
+
+/// What `call` makes of `list`.
+fn edited(list: &[String], call: &EditAllowList) -> Result<Vec<String>> {
+    let (mut list, entries) = (BTreeSet::from_iter(list), BTreeSet::from_iter(&call.entries));
+    match call.edit {
+        ListEdit::Set => list = entries,
+        ListEdit::Add => list.extend(entries),
+        ListEdit::Remove => {
+            for entry in entries {
+                ensure!(list.remove(entry), NotFound, "{entry} is not on the allow-list");
+            }
+            ensure!(
+                !list.is_empty(),
+                InvalidArgument,
+                "an empty list allows every DataNode; if you want that, use `allow clear`"
+            );
+        }
+    }
+    let list = Vec::from_iter(list.into_iter().cloned());
+    check_allow_list(&list).map(|()| list)
 }
 
 impl State {
@@ -131,10 +152,12 @@ impl State {
         Ok(())
     }
 
-    /// The part of a [`SetAllowList`] that only the leader can judge.
-    pub(super) fn check_exclusions(&self, caller: &Caller, call: &SetAllowList) -> Result<()> {
+    /// The part of an [`EditAllowList`] that only the leader can judge.
+    pub(super) fn check_exclusions(&self, caller: &Caller, call: &EditAllowList) -> Result<()> {
         self.check_superuser(caller)?;
-        let (will_admit, admits) = (gate(&call.entries), gate(&self.stored.allow_list));
+        // It may be a retry of an edit that was made, and only `apply` can tell.
+        let Ok(list) = edited(&self.stored.allow_list, call) else { return Ok(()) };
+        let (will_admit, admits) = (gate(&list), gate(&self.stored.allow_list));
         for node in &self.nodes.all {
             let (id, address) = (node.known.id, &node.known.address);
             let is_empty = node.replicas() == Some(0) && node.placed == 0 && node.status.load == 0;
@@ -167,10 +190,24 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn set_allow_list(&mut self, caller: &Caller, call: &SetAllowList) -> Result<()> {
+    pub(super) fn allow_list_sum(&self) -> u32 {
+        crc32c(self.stored.allow_list.join(" ").as_bytes())
+    }
+
+    /// An edit that another has overtaken is judged again, since the two together may shut out a
+    /// node that neither does alone.
+    pub(super) fn edit_allow_list(
+        &mut self,
+        caller: &Caller,
+        call: &EditAllowList,
+        plan: &Plan,
+    ) -> Result<(), Stop> {
         self.check_superuser(caller)?;
-        self.stored.allow_list.clone_from(&call.entries);
-        let admits = gate(&call.entries);
+        if plan.allow_list != self.allow_list_sum() {
+            return Err(Stop::Again);
+        }
+        self.stored.allow_list = edited(&self.stored.allow_list, call)?;
+        let admits = gate(&self.stored.allow_list);
         for node in &mut self.nodes.all {
             if !admits(node.known.id, &node.known.address) {
                 node.unregister();

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use ringfs_client::blocking::Client;
-use ringfs_client::{Changes, CreateOptions, Duty, ErrorKind};
+use ringfs_client::{Changes, CreateOptions, Duty, ErrorKind, ListEdit};
 use ringfs_core::NodeId;
 use ringfs_core::config::ByteSize;
 use ringfs_core::limits::{KIB, MIB};
@@ -148,11 +148,11 @@ fn a_drained_node_can_be_shut_out_and_lost() {
     let other = cluster.datanodes().into_iter().find(|&other| other != node).unwrap();
     let list = [cluster.address(other).to_owned()];
     eventually("the replicas are reported", || stored(&client).iter().sum::<u64>() >= 16);
-    assert_eq!(client.set_allow_list(&list).unwrap_err().kind, ErrorKind::Busy);
+    assert_eq!(client.edit_allow_list(ListEdit::Set, &list).unwrap_err().kind, ErrorKind::Busy);
 
     client.set_duty(id_of(&cluster, &client, node), Duty::Drain).unwrap();
     eventually("it is drained", || client.find_node(cluster.address(node)).unwrap().can_stop);
-    client.set_allow_list(&list).unwrap();
+    client.edit_allow_list(ListEdit::Set, &list).unwrap();
     eventually("the node says why it is refused", || cluster.log(node).contains("allow-list"));
     cluster.kill(node);
     writer.write_all(&data[1000..]).unwrap();

@@ -6,7 +6,7 @@ use ringfs_core::{BlockId, ErrorKind, InodeId, NodeId, SessionId, Stamp, codec};
 use ringfs_rpc::cache::{DirectiveOptions, Edit, EditCache};
 use ringfs_rpc::name::{self, *};
 use ringfs_rpc::policy::SetPolicy;
-use ringfs_rpc::roster::{Duty, SetAllowList, SetDuty};
+use ringfs_rpc::roster::{Duty, EditAllowList, ListEdit, SetDuty};
 
 use super::cluster::{Cluster, config, create, delete, hadoop_create, image_of, reloaded};
 use crate::state::command::{Op, Plan, Sealed};
@@ -31,7 +31,8 @@ fn sample() -> Cluster {
         Truncate { path: "/d/twö".into(), len: 4 }.into(),
         delete("/missing").into(),
     ];
-    let allow = SetAllowList { entries: (1..=4).map(|id| NodeId(id).to_string()).collect() };
+    let entries = (1..=4).map(|id| NodeId(id).to_string()).collect();
+    let allow = EditAllowList { edit: ListEdit::Set, entries };
     let drain = SetDuty { node: NodeId(4), duty: Duty::Drain };
     for request in requests.into_iter().chain([allow.into(), drain.into()]) {
         cluster.begin(request);
@@ -149,7 +150,7 @@ fn commands() -> Vec<Command> {
         Release { handle }.into(),
         EndSession.into(),
         SetDuty { node: NodeId(24), duty: Duty::Maintenance { until_ms: 25 } }.into(),
-        SetAllowList { entries: vec!["e".into()] }.into(),
+        EditAllowList { edit: ListEdit::Add, entries: vec!["e".into()] }.into(),
         EditCache::from(Edit::RemoveDirective(27)).into(),
         SetPolicy { path: path(), policy: Some(Policy::Cold) }.into(),
     ];
@@ -164,6 +165,7 @@ fn commands() -> Vec<Command> {
         host: Some([1, 2, 3, 4].into()),
         founder: Some("f".into()),
         pool_bytes: 26,
+        allow_list: 28,
     };
     let ticket = Ticket { session, sequence: 16, settled: 15 };
     let call = |request| Call { caller: Caller::new("u", ["g", "h"]), ticket, request };

@@ -4,11 +4,11 @@ use ringfs_core::ErrorKind::{Busy, InvalidArgument, NotFound, PermissionDenied};
 use ringfs_core::NodeId;
 use ringfs_core::ReplicaState::Finalized;
 use ringfs_rpc::name::{Append, Complete};
-use ringfs_rpc::roster::{Balance, BalanceProgress, Duty, SetAllowList, SetDuty};
+use ringfs_rpc::roster::{Balance, BalanceProgress, Duty, EditAllowList, ListEdit, SetDuty};
 
 use super::cluster::{BLOCK, Cluster, admin, delete, ids, kind, reloaded};
 use super::orders::DELAY_MS;
-use crate::state::Action;
+use crate::state::{Action, Applied};
 
 /// Whether it can stop, and the closed and open blocks that are left.
 fn left(cluster: &Cluster, node: NodeId) -> (bool, u64, u64) {
@@ -16,8 +16,12 @@ fn left(cluster: &Cluster, node: NodeId) -> (bool, u64, u64) {
     entry.map(|it| (it.can_stop, it.closed_blocks_left, it.open_blocks_left)).unwrap()
 }
 
-fn allow(entries: &[&str]) -> SetAllowList {
-    SetAllowList { entries: entries.iter().map(|&entry| entry.into()).collect() }
+fn allow(entries: &[&str]) -> EditAllowList {
+    edit(ListEdit::Set, entries)
+}
+
+fn edit(edit: ListEdit, entries: &[&str]) -> EditAllowList {
+    EditAllowList { edit, entries: entries.iter().map(|&entry| entry.into()).collect() }
 }
 
 fn balance(cluster: &mut Cluster, threshold_percent: u8) -> BalanceProgress {
@@ -152,6 +156,32 @@ fn the_allow_list_shuts_out_only_nodes_that_are_not_needed() {
     }
     cluster.call(allow(&[])).unwrap();
     cluster.reconnect(NodeId(4));
+}
+
+#[test]
+fn edits_of_the_allow_list_that_overlap_lose_nothing_and_are_judged_together() {
+    use ListEdit::{Add, Remove};
+    let (mut cluster, id) = (Cluster::started("a"), NodeId(1).to_string());
+    cluster.put("/f", &[1]);
+    cluster.run(1000);
+    cluster.call(allow(&["10.0.0.1"])).unwrap();
+    let mut overlap = |edits: [EditAllowList; 2]| {
+        let [first, second] = edits.map(|edit| {
+            cluster.session.0 += 1;
+            let call = cluster.ticketed(edit);
+            (call.clone(), cluster.prepare(call).unwrap())
+        });
+        assert!(matches!(cluster.commit(first.1), Applied::Reply(Ok(_))));
+        assert_eq!(cluster.commit(second.1), Applied::Again(second.0.clone()));
+        assert!(cluster.send(first.0).is_ok(), "a retry gets the first answer");
+        let outcome = cluster.send(second.0).map(drop).map_err(|it| it.kind);
+        (outcome, cluster.follower.roster(cluster.now).allow_list.join(" "))
+    };
+    let all = format!("{id} 10.0.0.1 10.0.0.9");
+    assert_eq!(overlap([edit(Add, &[&id]), edit(Add, &["10.0.0.9"])]), (Ok(()), all));
+    let left = "10.0.0.1 10.0.0.9".into();
+    assert_eq!(overlap([edit(Remove, &[&id]), edit(Remove, &["10.0.0.1"])]), (Err(Busy), left));
+    assert_eq!(overlap([allow(&[]), edit(Add, &["10.0.0.8"])]), (Err(Busy), String::new()));
 }
 
 #[test]

@@ -38,7 +38,9 @@ pub fn roster(samples: &mut Samples) {
     samples.call(Balance { threshold_percent: 1 }, progress);
     samples.call(once(SetDuty { node: NODE, duty: Duty::Maintenance { until_ms: 1 } }), ());
     samples.part("Duty", [Duty::Serve, Duty::Retire]);
-    samples.call(once(SetAllowList { entries: vec!["10.0.0.1".into()] }), ());
+    let entries = vec!["10.0.0.1".into()];
+    samples.call(once(EditAllowList { edit: ListEdit::Add, entries }), ());
+    samples.part("ListEdit", [ListEdit::Set, ListEdit::Remove]);
 }
 
 pub fn members(samples: &mut Samples) {

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 
-use ringfs_client::{Duty, ErrorKind};
+use ringfs_client::{Duty, ErrorKind, ListEdit};
 use ringfs_core::config::ByteSize;
 
 use super::{assert_has, connect, last_words, layout, objects, report, stranger};
@@ -129,7 +129,7 @@ fn only_the_superuser_operates_the_cluster() {
     let node = ann.roster().unwrap().nodes[0].id;
     let outcomes = [
         ann.set_duty(node, Duty::Drain),
-        ann.set_allow_list(&["127.0.0.1"]),
+        ann.edit_allow_list(ListEdit::Set, &["127.0.0.1"]),
         ann.balance(10).map(drop),
         ann.open_files("/").map(drop),
         ann.backup(&mut Vec::new()).map(drop),
