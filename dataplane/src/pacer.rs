@@ -27,6 +27,7 @@ pub struct Pacer {
     bandwidth: u64,
     inbound: Instant,
     outbound: Instant,
+    within: Instant,
     spinning: Instant,
     shards: Vec<Instant>,
     busy_until: Instant,
@@ -35,7 +36,8 @@ pub struct Pacer {
 impl Pacer {
     pub fn new(bandwidth: u64, shards: u16, now: Instant) -> Self {
         let shards = vec![now; shards.into()];
-        Self { bandwidth, inbound: now, outbound: now, spinning: now, shards, busy_until: now }
+        let [inbound, outbound, within, spinning, busy_until] = [now; 5];
+        Self { bandwidth, inbound, outbound, within, spinning, shards, busy_until }
     }
 
     pub fn saw_client(&mut self, now: Instant) {
@@ -47,13 +49,15 @@ impl Pacer {
         let link = match work {
             Work::Fetch if self.bandwidth > 0 => Some(&mut self.inbound),
             Work::Lend if self.bandwidth > 0 => Some(&mut self.outbound),
+            Work::Move { .. } if self.bandwidth > 0 => Some(&mut self.within),
             _ => None,
         };
         if link.is_some() {
             bytes = bytes.min(self.bandwidth / STEPS_A_SECOND);
         }
         let mut start = now;
-        if now < self.busy_until && work == Work::Spinning && bytes > BUSY_STEP {
+        let spins = matches!(work, Work::Spinning | Work::Move { spins: true });
+        if now < self.busy_until && spins && bytes > BUSY_STEP {
             start = now.max(self.spinning);
             self.spinning = start + Duration::from_secs_f64(bytes as f64 / SPINNING_BANDWIDTH);
         } else if now < self.busy_until {
@@ -96,13 +100,17 @@ mod tests {
         assert_eq!(one_second(0, Work::Fetch, false), (5000 * MIB, MIB));
         assert_eq!(one_second(0, Work::Local, true), (2000 * BUSY_STEP, BUSY_STEP));
         assert_eq!(one_second(0, Work::Spinning, true), (96 * MIB, MIB));
+        assert_eq!(one_second(0, Work::Move { spins: true }, true), (96 * MIB, MIB));
     }
 
     #[test]
-    fn the_bandwidth_is_the_whole_nodes_and_spares_local_work() {
+    fn the_bandwidth_is_the_whole_nodes_and_spares_checks() {
         for is_busy in [false, true] {
             assert_eq!(one_second(4 * MIB, Work::Fetch, is_busy).0, 4 * MIB);
             assert_eq!(one_second(4 * MIB, Work::Lend, is_busy).0, 4 * MIB);
+            for spins in [false, true] {
+                assert_eq!(one_second(4 * MIB, Work::Move { spins }, is_busy).0, 4 * MIB);
+            }
         }
         assert_eq!(one_second(4 * MIB, Work::Local, false).0, 5000 * MIB);
     }

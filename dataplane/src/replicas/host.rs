@@ -15,6 +15,8 @@ pub enum Work {
     Local,
     /// The same, with a disk that spins, where a small step costs as much as a large one.
     Spinning,
+    /// It copies bytes from one of the node's devices to another, either of which may spin.
+    Move { spins: bool },
 }
 
 impl Work {

@@ -50,13 +50,14 @@ impl Replicas {
         to: &Rc<Store>,
     ) -> Result<()> {
         let (id, replica) = (block.id, rules::closed(block));
-        let work = Work::on(from.class().max(to.class()));
+        let slowest = from.class().max(to.class());
         let is_unmoved = |open: &_| -> Result<()> {
             let is_there = Rc::ptr_eq(self.holder(block, open)?, from);
             ensure!(is_there, Busy, "block {id} has been replaced here");
             Ok(())
         };
-        let mut draft = self.copy_own(block, to, Some(work)).await?;
+        let mut draft =
+            self.copy_own(block, to, Some(Work::Move { spins: slowest.spins() })).await?;
         let committed = self.lock(id, async |open| {
             let outcome = async {
                 is_unmoved(open)?;
@@ -70,7 +71,7 @@ impl Replicas {
         let proof = async {
             committed.await?;
             self.sync_kept(to).await?;
-            Ok(self.verify(to, replica, work).await)
+            Ok(self.verify(to, replica, Work::on(slowest)).await)
         };
         let proof: Result<_> = proof.await;
         let settled = self.lock(id, async |open| {

@@ -7,6 +7,7 @@ use ringfs_core::LeaderId;
 use ringfs_core::config::{ByteSize, DeviceConfig};
 use ringfs_core::limits::{KIB, MIB};
 use ringfs_core::tiers::Class::{self, Archive, Hdd, Memory, Nvme};
+use ringfs_core::tiers::Policy;
 use ringfs_rpc::data::BlockCrc;
 use ringfs_rpc::repair::{Authority, ClosedBlock, Move};
 
@@ -78,6 +79,24 @@ fn a_move_that_a_kill_cuts_short_can_be_made_again() {
     block.native(call).unwrap();
     eventually("it has moved", || held(&cluster, 1) == [Archive]);
     block.assert_holds(&data);
+}
+
+#[test]
+fn moves_within_a_node_stay_within_the_repair_bandwidth() {
+    let cluster = Cluster::with(Setup {
+        datanode: |config| {
+            config.devices = vec![device(Hdd), device(Archive)];
+            (config.shards, config.repair_bandwidth) = (Some(2), ByteSize::mib(2));
+        },
+        ..Setup::default()
+    });
+    let (client, data) = (connect(&cluster), random_bytes(4, 6 * MIB));
+    put(&cluster, "/file", &blocks_of(MIB), &data);
+    let start = Instant::now();
+    client.set_policy("/file", Policy::Cold).unwrap();
+    eventually("all have moved", || held(&cluster, 1) == [Archive; 6]);
+    assert!(start.elapsed() > Duration::from_millis(2800), "6 MiB take three seconds");
+    assert_holds(&client, "/file", &data);
 }
 
 #[test]
