@@ -1,72 +1,120 @@
-//! All that the DataNode uses of glommio.
-//!
-//! Its tasks leak if they are cancelled, and its timers are slow in numbers. So tasks run to their
-//! end, and one tick for each shard drives all deadlines.
+//! A shard's executor. Its devices, sockets and timers share one io_uring, so a turn of its loop
+//! is one system call, and disturbs no other core.
 
-use std::future::poll_fn;
+use std::cell::{OnceCell, RefCell};
+use std::collections::VecDeque;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
-use std::task::Poll;
+use std::sync::Arc;
 use std::time::Duration;
 
-use glommio::io::{PollState, PollableFd};
-use glommio::{LocalExecutorBuilder, Placement};
+use async_task::{Runnable, ScheduleInfo, WithInfo};
+use parking_lot::Mutex;
 use ringfs_core::{Result, error};
-use ringfs_nvme::Ring;
+use ringfs_nvme::{Event, Ring};
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::thread::{CpuSet, sched_setaffinity};
 
-/// Runs a future on this thread, which is pinned to `cpu` if there is one.
-pub fn block_on<T>(cpu: Option<usize>, future: impl Future<Output = T>) -> Result<T> {
-    let builder = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed));
-    // The store has its own buffers.
-    let executor = builder.io_memory(0).make().map_err(|cause| {
-        error!(Io, "cannot start a shard: {cause}; check `ulimit -l` and `ulimit -n`")
-    })?;
-    Ok(executor.run(future))
+/// The most tasks that run between two turns of the ring.
+const TASKS_A_TURN: usize = 512;
+
+struct Executor {
+    ring: Rc<Ring>,
+    ready: RefCell<VecDeque<Runnable>>,
+    /// The tasks that woke themselves. They go on after the next turn.
+    yielded: RefCell<Vec<Runnable>>,
+    door: Arc<Door>,
+}
+
+/// Where other threads leave the tasks that they wake.
+struct Door {
+    woken: Mutex<Vec<Runnable>>,
+    bell: OwnedFd,
+}
+
+thread_local! {
+    /// A shard lives as long as the process, so it is never freed.
+    static EXECUTOR: OnceCell<&'static Executor> = const { OnceCell::new() };
+}
+
+fn executor() -> &'static Executor {
+    EXECUTOR.with(|it| *it.get().expect("this thread runs a shard"))
+}
+
+/// Makes this thread a shard's, pinned to `cpu` if there is one. Gives its ring.
+pub fn start(cpu: Option<usize>) -> Result<Rc<Ring>> {
+    let failed = |cause| error!(Io, "cannot start a shard: {cause}");
+    if let Some(cpu) = cpu {
+        let mut only = CpuSet::new();
+        only.set(cpu);
+        sched_setaffinity(None, &only).map_err(failed)?;
+    }
+    let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(failed)?;
+    let (ring, door) = (Ring::new()?, Arc::new(Door { woken: Mutex::default(), bell }));
+    let (ready, yielded) = Default::default();
+    let own = Box::leak(Box::new(Executor { ring: ring.clone(), ready, yielded, door }));
+    assert!(EXECUTOR.with(|it| it.set(own).is_ok()), "a thread runs one shard");
+    spawn(own.answer_door());
+    Ok(ring)
+}
+
+/// Runs the tasks of this thread for ever. The operations of all that are ready together share
+/// one turn of the ring.
+pub fn run() -> ! {
+    let Executor { ring, ready, yielded, .. } = executor();
+    loop {
+        let next = || ready.borrow_mut().pop_front();
+        std::iter::from_fn(next).take(TASKS_A_TURN).for_each(|task| _ = task.run());
+        ring.turn(|| ready.borrow().is_empty() && yielded.borrow().is_empty());
+        ready.borrow_mut().extend(yielded.borrow_mut().drain(..));
+    }
 }
 
 /// Starts a task, and runs it at once until it first waits.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
-    glommio::spawn_local(task).detach();
+    let door = executor().door.clone();
+    let schedule = move |task, info| Door::schedule(&door, task, info);
+    let (task, handle) = async_task::spawn_local(task, WithInfo(schedule));
+    handle.detach();
+    task.run();
+}
+
+impl Door {
+    fn schedule(self: &Arc<Self>, task: Runnable, info: ScheduleInfo) {
+        let current = EXECUTOR.with(|it| it.get().copied());
+        match current.filter(|it| Arc::ptr_eq(&it.door, self)) {
+            Some(own) if info.woken_while_running => own.yielded.borrow_mut().push(task),
+            Some(own) => own.ready.borrow_mut().push_back(task),
+            None => {
+                self.woken.lock().push(task);
+                // It fails only if it has rung very often already.
+                let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+            }
+        }
+    }
+}
+
+impl Executor {
+    async fn answer_door(&self) {
+        loop {
+            readable(&self.door.bell).await.expect("an eventfd can be polled");
+            // First, so that a task which comes too late for this round rings again.
+            let _ = rustix::io::read(&self.door.bell, &mut [0; 8]);
+            self.ready.borrow_mut().extend(self.door.woken.lock().drain(..));
+        }
+    }
 }
 
 pub async fn sleep(duration: Duration) {
-    glommio::timer::sleep(duration).await;
+    executor().ring.wait(Event::Elapsed(duration)).await.expect("a timer can only end");
 }
 
-/// A non-blocking descriptor. Each wait lets the shard's other tasks run, even if it is ready.
-pub struct Watched<T: AsRawFd>(PollableFd<T>);
-
-impl<T: AsRawFd> Watched<T> {
-    pub fn new(descriptor: T) -> Self {
-        Self(PollableFd::new(descriptor).expect("this thread runs a shard"))
-    }
-
-    pub fn get(&self) -> &T {
-        self.0.get_ref()
-    }
-
-    pub async fn readable(&self) -> io::Result<()> {
-        Ok(self.0.readable().await?)
-    }
-
-    pub async fn writable(&self) -> io::Result<()> {
-        Ok(self.0.writable().await?)
-    }
+/// Each wait lets the shard's other tasks run, even if the socket is ready.
+pub async fn readable(socket: &impl AsFd) -> io::Result<()> {
+    executor().ring.wait(Event::Readable(socket.as_fd())).await
 }
 
-/// Turns the ring whenever it has work. It runs after the tasks that were ready with it, so their
-/// operations share one system call.
-pub async fn drive(ring: Rc<Ring>) {
-    let (watched, mut wait) = (Watched::new(ring.clone()), PollState::new());
-    poll_fn(|context| {
-        loop {
-            ring.turn();
-            if watched.0.poll_readable(context, &mut wait).is_pending() {
-                ring.queued.subscribe(context.waker());
-                return Poll::Pending;
-            }
-        }
-    })
-    .await
+pub async fn writable(socket: &impl AsFd) -> io::Result<()> {
+    executor().ring.wait(Event::Writable(socket.as_fd())).await
 }

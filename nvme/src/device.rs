@@ -34,6 +34,11 @@ pub trait Device {
     /// The bytes that the store may still claim, which leaves others on the file system a margin.
     fn claimable(&self) -> u64;
 
+    /// Whether it lies in a file system.
+    fn is_file(&self) -> bool {
+        false
+    }
+
     fn class(&self) -> Class {
         Class::Ssd
     }

@@ -161,12 +161,15 @@ struct Attached {
 
 impl Device for Attached {
     fn submit(&self, operation: Operation, done: Done) {
-        let is_raw = self.disk.directory.is_none();
-        if is_raw && matches!(operation, Operation::Claim(_) | Operation::Release(_)) {
+        if !self.is_file() && matches!(operation, Operation::Claim(_) | Operation::Release(_)) {
             let _ = done.send(Ok(None));
         } else {
             self.ring.push(self.lane, self.disk.file.clone(), operation, done);
         }
+    }
+
+    fn is_file(&self) -> bool {
+        self.disk.directory.is_some()
     }
 
     fn class(&self) -> Class {
@@ -174,7 +177,7 @@ impl Device for Attached {
     }
 
     fn claimable(&self) -> u64 {
-        if self.disk.directory.is_none() {
+        if !self.is_file() {
             return u64::MAX;
         }
         let (total, available) = self.disk.file_system().unwrap_or_default();

@@ -14,7 +14,7 @@ pub(crate) struct Journal {
     /// The segments that a replay reads. The last one is being filled.
     pub chain: VecDeque<u64>,
     /// Taken ahead, since each frame names it.
-    next_segment: u64,
+    pub next_segment: u64,
     /// Where the next frame starts, if no frame is open.
     position: u64,
     /// The sequence number of the last frame, counting from 1.

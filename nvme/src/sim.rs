@@ -275,6 +275,10 @@ impl Device for SimDevice {
         state.queue.push((state.steps, operation, done));
     }
 
+    fn is_file(&self) -> bool {
+        true
+    }
+
     fn class(&self) -> Class {
         self.class.get()
     }

@@ -12,6 +12,7 @@ use ringfs_core::{BlockId, CellFormat, Replica, Result, ensure, error};
 use crate::device::Io;
 use crate::frame::Frame;
 use crate::layout::{Spans, Stored};
+use crate::primer::Primer;
 use crate::{Buffer, Device, Note, Notes, Operation, Pool, Shard, Signal, Usage, Volume};
 
 /// A device has failed if one round of its journal outlasts this many calls of `watch`.
@@ -192,14 +193,14 @@ impl Store {
 
     /// Writes and syncs the journal. What arrives during one round shares the next.
     pub async fn run(&self) {
-        let progress = &self.progress;
+        let (progress, mut primer) = (&self.progress, Primer::default());
         loop {
             progress.work.until(|| progress.write_wanted.get() || progress.sync_wanted.get()).await;
             progress.rounds_started.update(|count| count + 1);
             let (with_flush, with_sync) =
                 (progress.write_wanted.take(), progress.sync_wanted.take());
             if self.volume.health().is_ok()
-                && let Err(cause) = self.round(with_flush, with_sync).await
+                && let Err(cause) = self.round(&mut primer, with_flush, with_sync).await
             {
                 self.volume.fail(cause);
             }
@@ -221,13 +222,20 @@ impl Store {
         }
     }
 
-    async fn round(&self, with_flush: bool, with_sync: bool) -> std::io::Result<()> {
+    async fn round(
+        &self,
+        primer: &mut Primer,
+        with_flush: bool,
+        with_sync: bool,
+    ) -> std::io::Result<()> {
         let (progress, frames) = (&self.progress, self.shard.borrow_mut().journal.take_frames());
         if let Some(last) = frames.last().map(|frame| frame.sequence) {
+            let next = self.shard.borrow().journal.next_segment;
+            progress.writing.replace(frames);
+            primer.prepare(&self.io, next, with_sync).await?;
             let encode = |frame: &Frame| frame.encode(progress.synced.get(), &self.io.pool);
             let write = |frame: &Frame| self.io.start(Operation::Write(frame.at, encode(frame)));
-            let writes: Vec<_> = frames.iter().map(write).collect();
-            progress.writing.replace(frames);
+            let writes: Vec<_> = progress.writing.borrow().iter().map(write).collect();
             for write in writes {
                 write.await?;
             }

@@ -1,5 +1,5 @@
 //! The native ringfs protocol: messages, framing and the handshake. It has no sockets, so the
-//! Tokio and glommio runtimes both drive it.
+//! Tokio and the shards both drive it.
 //!
 //! A client opens with [`Hello`], waits for [`Welcome`], and then sends any number of calls
 //! without waiting. Each gets one reply or one error with its id, in any order.

@@ -74,6 +74,10 @@ impl Device for Gated {
         self.0.device.claimable()
     }
 
+    fn is_file(&self) -> bool {
+        self.0.device.is_file()
+    }
+
     fn class(&self) -> Class {
         self.0.device.class()
     }

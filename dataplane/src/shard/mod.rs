@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use ringfs_core::limits::KIB;
 use ringfs_core::{ErrorKind, NodeId, Result, error};
-use ringfs_nvme::{Buffer, Effort, Pool, Ring, Store};
+use ringfs_nvme::{Buffer, Effort, Pool, Store};
 use ringfs_rpc::data::{Cells, NodeAddress, Write};
 use ringfs_rpc::repair::Lend;
 use tokio::sync::oneshot;
@@ -81,16 +81,17 @@ impl Handle {
         let (started, outcome) = mpsc::channel();
         let thread = std::thread::Builder::new().name(format!("shard-{}", setup.number));
         thread.spawn(move || {
-            let cpu = setup.cpu;
-            let serve = async {
+            let serve = || -> Result<()> {
                 let shard = Shard::start(setup)?;
                 let _ = started.send(Ok(()));
-                while let Ok(job) = mailbox.recv().await {
-                    job(shard.clone());
-                }
-                std::future::pending::<Result<()>>().await
+                runtime::spawn(async move {
+                    while let Ok(job) = mailbox.recv().await {
+                        job(shard.clone());
+                    }
+                });
+                runtime::run()
             };
-            match catch_unwind(AssertUnwindSafe(|| runtime::block_on(cpu, serve).flatten())) {
+            match catch_unwind(AssertUnwindSafe(serve)) {
                 Ok(failure) => drop(started.send(failure)),
                 Err(_) => std::process::abort(),
             }
@@ -134,10 +135,9 @@ fn stopped() -> ringfs_core::Error {
 
 impl Shard {
     fn start(setup: Setup) -> Result<Rc<Self>> {
-        let (ring, pool) = (Ring::new()?, Pool::new(setup.memory));
+        let (ring, pool) = (runtime::start(setup.cpu)?, Pool::new(setup.memory));
         let open = |(disk, shard): (Drive, _)| Store::new(shard, disk.attach(&ring), pool.clone());
         let stores: Vec<Rc<Store>> = setup.stores.into_iter().map(open).collect();
-        runtime::spawn(runtime::drive(ring));
         for store in &stores {
             runtime::spawn(maintain(store.clone()));
             let store = store.clone();

@@ -12,7 +12,7 @@ use ringfs_rpc::{Inbox, Outbox};
 use rustix::net::{SendFlags, sendmsg};
 
 use super::splice::Splicer;
-use crate::runtime::{self, Watched};
+use crate::runtime;
 
 const SLICES_PER_WRITE: usize = 256;
 
@@ -20,7 +20,7 @@ const SLICES_PER_WRITE: usize = 256;
 type SharedSplicer = Rc<RefCell<Option<Splicer>>>;
 
 pub struct Wire {
-    socket: Watched<Arc<TcpStream>>,
+    socket: Arc<TcpStream>,
     outbox: RefCell<Outbox<Buffer>>,
     splicer: SharedSplicer,
     queued: Signal,
@@ -53,8 +53,7 @@ impl Wires {
     /// Starts sending on a non-blocking socket. It closes after `patience` ticks of a stall.
     pub fn open(&self, socket: Arc<TcpStream>, patience: u32) -> Rc<Wire> {
         let (outbox, queued, drained, closed, owed, stalled) = Default::default();
-        let (socket, patience) = (Watched::new(socket), Cell::new(patience));
-        let splicer = self.splicer.clone();
+        let (splicer, patience) = (self.splicer.clone(), Cell::new(patience));
         let wire = Rc::new(Wire {
             socket,
             outbox,
@@ -88,7 +87,7 @@ impl Wire {
     /// Ends every wait on the socket, and drops what was not sent.
     pub fn close(&self) {
         if !self.is_closed() {
-            let _ = self.socket.get().shutdown(Shutdown::Both);
+            let _ = self.socket.shutdown(Shutdown::Both);
             self.release();
         }
     }
@@ -105,7 +104,7 @@ impl Wire {
     /// connection, and the peer could miss the last answer.
     pub async fn finish(&self, inbox: &mut Inbox) {
         self.drained.until(|| self.backlog() == 0).await;
-        let _ = self.socket.get().shutdown(Shutdown::Write);
+        let _ = self.socket.shutdown(Shutdown::Write);
         self.owed.set(1);
         loop {
             inbox.take_bulk(inbox.buffered());
@@ -119,7 +118,7 @@ impl Wire {
     pub async fn room(&self) -> io::Result<()> {
         self.drained.until(|| self.backlog() == 0).await;
         self.owed.update(|owed| owed + 1);
-        self.socket.writable().await?;
+        runtime::writable(&self.socket).await?;
         self.owed.update(|owed| owed - 1);
         self.stalled.set(0);
         Ok(())
@@ -148,12 +147,12 @@ impl Wire {
     }
 
     pub async fn readable(&self) -> io::Result<()> {
-        self.socket.readable().await
+        runtime::readable(&self.socket).await
     }
 
     /// Waits for more bytes.
     pub async fn receive(&self, inbox: &mut Inbox) -> Result<()> {
-        self.socket.readable().await?;
+        runtime::readable(&self.socket).await?;
         let count = self.read(inbox.space())?;
         inbox.filled(count);
         Ok(())
@@ -168,7 +167,7 @@ impl Wire {
         while filled < bulk.len() {
             filled += self.read(&mut bulk[filled..])?;
             if filled < bulk.len() {
-                self.socket.readable().await?;
+                runtime::readable(&self.socket).await?;
             }
         }
         self.owed.update(|owed| owed - 1);
@@ -177,7 +176,7 @@ impl Wire {
 
     /// Gives 0 if nothing has arrived.
     pub fn read(&self, space: &mut [u8]) -> Result<usize> {
-        let Some(count) = unless_blocked(self.socket.get().as_ref().read(space))? else {
+        let Some(count) = unless_blocked(self.socket.as_ref().read(space))? else {
             return Ok(0);
         };
         ensure!(count > 0 && !self.is_closed(), Unavailable, "the connection is closed");
@@ -190,7 +189,7 @@ impl Wire {
             if self.backlog() == 0 {
                 self.queued.until(|| self.backlog() > 0 || self.is_closed()).await;
             } else if !self.write()? {
-                self.socket.writable().await?;
+                runtime::writable(&self.socket).await?;
             }
         }
         Ok(())
@@ -200,7 +199,7 @@ impl Wire {
     fn write(&self) -> io::Result<bool> {
         let mut outbox = self.outbox.borrow_mut();
         let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
-        let (socket, splicer) = (self.socket.get().as_ref(), &mut *self.splicer.borrow_mut());
+        let (socket, splicer) = (self.socket.as_ref(), &mut *self.splicer.borrow_mut());
         let (slices, is_frozen) =
             outbox.gather_alike(&mut slices, |bulk| bulk.is_frozen() && splicer.is_some());
         let (offered, sent) = if let Some(pipe) = splicer.as_ref().filter(|_| is_frozen) {

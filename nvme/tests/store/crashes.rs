@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::pin::pin;
 use std::rc::Rc;
 
+use futures_util::future::try_join_all;
 use ringfs_core::cells::CrcKind;
 use ringfs_core::{BlockId, CellFormat, ErrorKind, Replica, ReplicaState, Result, Stamp, ensure};
 use ringfs_nvme::sim::{Defect, SimDevice};
@@ -245,5 +246,24 @@ fn space_is_not_reused_before_its_release_is_durable() {
         let mut rig = Rig::open(&device, 1).unwrap();
         assert_eq!(rig.get(block(1)).unwrap().unwrap().1, b"kept");
         assert!(rig.get(block(0)).unwrap().map_or(case > 0, |(_, found)| found == data));
+    }
+}
+
+/// Many small syncs make the store write zeros over the journal's next segment.
+#[test]
+fn a_burst_after_many_small_syncs_is_not_overwritten() {
+    let large = noise(0, 100_000);
+    for seed in 0..100 {
+        let device = SimDevice::new(64 * MIB, seed);
+        let mut rig = Rig::open(&device, 1).unwrap();
+        let small = 31 + seed % 3;
+        (0..small).for_each(|number| rig.put(block(number), b"small").unwrap());
+        let (store, burst) = (rig.store(block(0)), small..small + 12);
+        let puts = burst.clone().map(|number| put(&store, block(number), &large));
+        rig.run(try_join_all(puts)).unwrap();
+        while device.step() {}
+        for number in burst {
+            assert!(rig.get(block(number)).unwrap().unwrap().1 == large, "seed {seed}");
+        }
     }
 }

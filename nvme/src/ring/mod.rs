@@ -1,23 +1,30 @@
-//! One thread's io_uring, which all its devices share.
+//! One thread's io_uring, which all its devices, sockets and timers share.
+
+mod wait;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, Wake, Waker};
 
 use io_uring::{IoUring, opcode, squeue, types};
 use ringfs_core::{Result, error};
 use slab::Slab;
 
-use crate::{Done, Operation, Signal};
+pub use self::wait::Event;
+use self::wait::{WAIT, Waits};
+use crate::{Done, Operation};
 
-/// The operations that the kernel has of one ring, at most.
+/// The device operations that the kernel has of one ring, at most.
 pub(crate) const DEPTH: usize = 256;
+/// The kernel keeps further completions aside, which is slower.
+const COMPLETIONS: u32 = 2048;
 
 /// One device's share of the ring.
 struct Lane {
@@ -39,18 +46,21 @@ struct Queues {
     waiting: VecDeque<Request>,
     /// Keeps each buffer and descriptor alive while the kernel uses it.
     running: Slab<Request>,
+    waits: Waits,
 }
 
 /// Operations gather here, and one [`turn`](Self::turn) submits them together.
-pub struct Ring {
-    queues: RefCell<Queues>,
-    /// Raised when there is something to submit.
-    pub queued: Signal,
-}
+pub struct Ring(RefCell<Queues>);
 
 impl Ring {
     pub fn new() -> Result<Rc<Self>> {
-        let ring = IoUring::new(DEPTH as u32).map_err(|cause| {
+        let mut plain = IoUring::builder();
+        plain.setup_cqsize(COMPLETIONS);
+        // From Linux 6.1, completions can wait for the next turn, and interrupt no task.
+        let mut quiet = plain.clone();
+        quiet.setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag();
+        let ring = quiet.build(DEPTH as u32).or_else(|_| plain.build(DEPTH as u32));
+        let ring = ring.map_err(|cause| {
             error!(
                 Io,
                 "cannot use io_uring: {cause}. A DataNode needs Linux 5.15 or later, with \
@@ -58,67 +68,57 @@ impl Ring {
                  allows io_uring_setup, io_uring_enter and io_uring_register"
             )
         })?;
-        let queues =
-            Queues { ring, lanes: Vec::new(), waiting: VecDeque::new(), running: Slab::new() };
-        Ok(Rc::new(Self { queues: RefCell::new(queues), queued: Signal::default() }))
+        let (lanes, waiting, running, waits) = Default::default();
+        Ok(Rc::new(Self(RefCell::new(Queues { ring, lanes, waiting, running, waits }))))
     }
 
     /// Gives the number of a new lane, which runs up to `depth` operations at once.
     pub(crate) fn add_lane(&self, depth: usize) -> usize {
-        let lanes = &mut self.queues.borrow_mut().lanes;
+        let lanes = &mut self.0.borrow_mut().lanes;
         lanes.push(Lane { room: depth, held: VecDeque::new() });
         lanes.len() - 1
     }
 
     pub(crate) fn push(&self, lane: usize, file: Arc<File>, operation: Operation, done: Done) {
-        let Queues { lanes, waiting, .. } = &mut *self.queues.borrow_mut();
+        let Queues { lanes, waiting, .. } = &mut *self.0.borrow_mut();
         let (request, lane) = (Request { lane, file, operation, done }, &mut lanes[lane]);
         if lane.room == 0 {
             return lane.held.push_back(request);
         }
         lane.room -= 1;
         waiting.push_back(request);
-        self.queued.raise();
     }
 
-    /// Submits what waits, and finishes what has completed. It does not block.
-    pub fn turn(&self) {
-        let mut queues = self.queues.borrow_mut();
-        loop {
-            queues.submit(0);
-            queues.finish();
-            if queues.waiting.is_empty() || queues.running.len() == DEPTH {
-                return;
-            }
-        }
+    /// Submits what waits, and finishes what has completed. If the caller `is_idle`, it blocks until
+    /// something has. Submitting may wake tasks, so that is asked last.
+    pub fn turn(&self, is_idle: impl FnOnce() -> bool) {
+        self.0.borrow_mut().turn(is_idle);
     }
 
     /// Runs a future that waits for nothing but this ring.
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
-        let mut future = pin!(future);
+        let (mut future, woken) = (pin!(future), Arc::new(Woken::default()));
+        let waker = Waker::from(woken.clone());
         loop {
-            match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            match future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 Poll::Ready(output) => return output,
-                Poll::Pending => self.queues.borrow_mut().step(),
+                Poll::Pending => self.turn(|| !woken.0.swap(false, Relaxed)),
             }
         }
     }
 }
 
-/// The descriptor is readable when [`Ring::turn`] has operations to finish.
-impl AsRawFd for Ring {
-    fn as_raw_fd(&self) -> RawFd {
-        self.queues.borrow().ring.as_raw_fd()
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
     }
 }
 
 impl Queues {
-    fn step(&mut self) {
-        self.submit(usize::from(!self.running.is_empty() || !self.waiting.is_empty()));
-        self.finish();
-    }
-
-    fn submit(&mut self, wait_for: usize) {
+    fn turn(&mut self, is_idle: impl FnOnce() -> bool) {
         while self.running.len() < DEPTH
             && let Some(mut request) = self.waiting.pop_front()
         {
@@ -126,18 +126,41 @@ impl Queues {
             self.running.insert(request);
             // SAFETY: `running` owns the buffer and the file until the completion is seen, and a
             // buffer's bytes do not move with it. `Drop` waits for every completion.
-            unsafe { self.ring.submission().push(&entry) }.expect("at most DEPTH are running");
+            unsafe { self.push(&entry) };
         }
-        while !self.ring.submission().is_empty() || wait_for > self.ring.completion().len() {
-            if let Err(cause) = self.ring.submit_and_wait(wait_for) {
-                let passing = matches!(cause.raw_os_error(), Some(libc::EINTR | libc::EAGAIN));
-                assert!(passing, "io_uring refuses operations: {cause}");
-            }
+        self.enter(is_idle().into());
+    }
+
+    /// # Safety
+    ///
+    /// What `entry` refers to must stay valid until its completion is seen.
+    unsafe fn push(&mut self, entry: &squeue::Entry) {
+        // SAFETY: the caller has promised it.
+        while unsafe { self.ring.submission().push(entry) }.is_err() {
+            self.enter(0);
         }
+    }
+
+    fn enter(&mut self, wait_for: usize) {
+        let has_work = {
+            let queue = self.ring.submission();
+            !queue.is_empty() || queue.taskrun() || queue.cq_overflow()
+        };
+        if (has_work || wait_for > 0)
+            && let Err(cause) = self.ring.submit_and_wait(wait_for)
+        {
+            let passing = [libc::EINTR, libc::EAGAIN, libc::EBUSY].map(Some);
+            assert!(passing.contains(&cause.raw_os_error()), "io_uring refuses entries: {cause}");
+        }
+        self.finish();
     }
 
     fn finish(&mut self) {
         for completion in self.ring.completion() {
+            if completion.user_data() >= WAIT {
+                self.waits.end(completion.user_data(), completion.result());
+                continue;
+            }
             let request = self.running.remove(completion.user_data() as usize);
             let lane = &mut self.lanes[request.lane];
             match lane.held.pop_front() {
@@ -166,7 +189,7 @@ impl Drop for Queues {
         self.waiting.clear();
         self.lanes.iter_mut().for_each(|lane| lane.held.clear());
         while !self.running.is_empty() {
-            self.step();
+            self.enter(1);
         }
     }
 }
