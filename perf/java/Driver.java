@@ -13,10 +13,12 @@ import org.apache.hadoop.hdfs.HdfsConfiguration;
  * Loads {@code fs.defaultFS} through the stock client, with a thread for each stream.
  *
  * <p>Each line of input is a load: {@code NAME ROOT FILES LEN PER_DIRECTORY STREAMS STEPS
- * DURATION_NS SCATTER_COUNT SCATTER_STRIDE}. Its answer is a line too: {@code ELAPSED_NS AMOUNT},
- * and then pairs of a latency in nanoseconds and its count. Any failure ends the process.
+ * DURATION_NS SCATTER_COUNT SCATTER_STRIDE}. Its answer is a line too: {@code ELAPSED_NS AMOUNT
+ * SHORT_CIRCUIT_BYTES}, and then pairs of a latency in nanoseconds and its count. Any failure ends
+ * the process.
  */
 public final class Driver {
+  private static final String SKIP_CHECKSUM = "dfs.client.read.shortcircuit.skip.checksum";
   private static final ExecutorService THREADS = Executors.newCachedThreadPool();
 
   /** What each stream of the last {@code hsync} wrote. */
@@ -25,6 +27,8 @@ public final class Driver {
   public static void main(String[] args) {
     try {
       FileSystem fs = FileSystem.get(new HdfsConfiguration());
+      // The client ignores this setting unless it is also told so, as HBase tells it.
+      fs.setVerifyChecksum(!fs.getConf().getBoolean(SKIP_CHECKSUM, false));
       for (Scanner input = new Scanner(System.in); input.hasNextLine(); ) {
         System.out.println(run(fs, input.nextLine().split(" ")));
       }
@@ -63,12 +67,14 @@ public final class Driver {
 
   private static String tally(List<Stream> streams) {
     long amount = 0;
+    long shortCircuitBytes = 0;
     long[] counts = new long[Stream.BUCKETS];
     for (Stream stream : streams) {
       amount += stream.amount;
+      shortCircuitBytes += stream.shortCircuitBytes;
       Arrays.setAll(counts, bucket -> counts[bucket] + stream.latencies[bucket]);
     }
-    var line = new StringBuilder().append(amount);
+    var line = new StringBuilder().append(amount).append(' ').append(shortCircuitBytes);
     for (int bucket = 0; bucket < counts.length; bucket++) {
       if (counts[bucket] > 0) {
         line.append(' ').append(Stream.latencyNs(bucket)).append(' ').append(counts[bucket]);

@@ -73,6 +73,7 @@ record Loads(FileSystem fs, Files files, Stream.Scatter order, long[] logLengths
         files.check(stream.index, offset, buffer, count);
         stream.record(count);
       }
+      stream.shortCircuitBytes += shortCircuitBytes(in);
     }
     files.checkLen(stream.index, offset, len);
   }
@@ -93,8 +94,13 @@ record Loads(FileSystem fs, Files files, Stream.Scatter order, long[] logLengths
           files.check(file, offset, page, PAGE_BYTES);
         });
     for (var reader : readers) {
+      stream.shortCircuitBytes += shortCircuitBytes(reader);
       reader.close();
     }
+  }
+
+  private static long shortCircuitBytes(FSDataInputStream in) {
+    return ((HdfsDataInputStream) in).getReadStatistics().getTotalShortCircuitBytesRead();
   }
 
   private void writeSmall(long file, byte[] page) throws IOException {

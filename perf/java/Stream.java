@@ -26,6 +26,7 @@ final class Stream {
   final int index;
   final int[] latencies = new int[BUCKETS];
   long amount;
+  long shortCircuitBytes;
   private final Plan plan;
   private long markNs = System.nanoTime();
 

@@ -17,6 +17,7 @@ use crate::process;
 use crate::row::{OPS_A_SECOND, Row, Sink};
 use crate::scratch::Scratch;
 use crate::waiter::Waiter;
+use crate::workloads::local;
 
 /// For the writes that only prepare a row.
 pub const FILL_STREAMS: usize = 1024;
@@ -65,7 +66,7 @@ impl<'a> Bench<'a> {
         let (run, Setup { shared_memory, .. }) = (fastrand::u32(..), setup);
         let root = Files::root(run);
         let generator =
-            waiter.wait(Generator::start(options.threads, &url, &root, shared_memory))?;
+            waiter.wait(Generator::start(options.threads(), &url, &root, shared_memory))?;
         let checkpointing = false;
         Ok(Self { options, waiter, sink, url, checkpointing, shared_memory, run, generator, own })
     }
@@ -146,7 +147,7 @@ impl<'a> Bench<'a> {
         work: impl Fn(Stream) -> W,
     ) -> Result<Row> {
         let servers = self.server_pids()?;
-        let checkpoints = Cell::new(0);
+        let (checkpoints, shared) = (Cell::new(0), self.shared_bytes());
         let (meter, start) = (Meter::start(std::process::id(), servers), Instant::now());
         let tally = self.waiter.wait(async {
             tokio::select! {
@@ -156,6 +157,9 @@ impl<'a> Bench<'a> {
         });
         let tally = tally.map_err(|error| error.context(name))?;
         let row = meter.row(name, unit, plan.streams, start.elapsed(), &tally);
+        if self.shared_memory {
+            local::check(&row, &tally, self.shared_bytes() - shared)?;
+        }
         Ok(Row { checkpoints: self.checkpointing.then_some(checkpoints.get()), ..row })
     }
 
@@ -173,7 +177,7 @@ impl<'a> Bench<'a> {
     pub fn reconnect(&mut self) -> Result<()> {
         self.cluster().map_or(Ok(()), LocalCluster::wait_ready)?;
         let root = Files::root(self.run);
-        let start = Generator::start(self.options.threads, &self.url, &root, self.shared_memory);
+        let start = Generator::start(self.options.threads(), &self.url, &root, self.shared_memory);
         self.generator = self.waiter.wait(start)?;
         Ok(())
     }

@@ -87,12 +87,17 @@ impl Files {
 
     /// Compares every byte of a piece of one page, and samples a longer one.
     pub fn check_piece(&self, file: u64, mut offset: u64, piece: &Piece) -> Result<()> {
-        let sample = if piece.len() > PAGE_BYTES { SAMPLE_PAGES } else { 1 };
+        let sample = sample(piece.len());
         piece.chunks().try_for_each(|chunk| {
             let start = offset;
             offset += chunk.len() as u64;
             self.check(file, start, chunk, sample)
         })
+    }
+
+    /// The same for bytes that lie together.
+    pub fn check_bytes(&self, file: u64, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.check(file, offset, bytes, sample(bytes.len()))
     }
 
     /// Compares every tag, and the rest of one page in `sample`.
@@ -120,6 +125,10 @@ impl Files {
             .fold(u64::from(self.run), |sum, byte| sum.rotate_left(7) ^ u64::from(byte));
         ((set ^ file).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ page).to_le_bytes()
     }
+}
+
+fn sample(len: usize) -> u64 {
+    if len > PAGE_BYTES { SAMPLE_PAGES } else { 1 }
 }
 
 /// Pages that lack only their tags.

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::rc::Rc;
 
 use bytesize::ByteSize;
 use ringfs_core::{Error, Result, error};
@@ -35,10 +36,13 @@ log4j.appender.err.Target=System.err
 log4j.appender.err.layout=org.apache.log4j.SimpleLayout
 ";
 
+#[derive(Clone)]
 pub struct Java {
-    classes: Scratch,
+    classes: Rc<Scratch>,
     jars: String,
     heap: ByteSize,
+    /// The folder of `libhadoop.so`.
+    library: Option<PathBuf>,
 }
 
 impl Java {
@@ -55,7 +59,8 @@ impl Java {
                 .output(tokio::process::Command::new(HARNESS).arg("classpath"))
                 .map_err(|error| error.context("cannot get Hadoop's jars; give --classpath"))?,
         };
-        let java = Self { classes: Scratch::new(dir)?, jars: jars.trim().into(), heap };
+        let classes = Rc::new(Scratch::new(dir)?);
+        let java = Self { classes, jars: jars.trim().into(), heap, library: None };
         let mut javac = tokio::process::Command::new(tool("javac"));
         javac.args(["-proc:none", "-cp", &java.jars, "-d"]).arg(java.classes.path());
         for (name, text) in SOURCES {
@@ -67,6 +72,24 @@ impl Java {
         compiled
             .map_err(|error| error.context("a JDK 17 or later and Hadoop's jars are needed"))?;
         Ok(java)
+    }
+
+    /// The same with `libhadoop.so`, for servers and for clients. Without a `folder` it takes the
+    /// test suite's library, and for clients the older jars that match it.
+    pub fn with_library(&self, folder: Option<&Path>, waiter: &Waiter) -> Result<[Self; 2]> {
+        let with = |folder: &Path, jars: &str| {
+            let found = folder.join("libhadoop.so").metadata();
+            found
+                .map_err(|cause| error!(Io, "no libhadoop.so in {}: {cause}", folder.display()))?;
+            Ok::<_, Error>(Self { library: Some(folder.into()), jars: jars.into(), ..self.clone() })
+        };
+        if let Some(folder) = folder {
+            return with(folder, &self.jars).map(|java| [java.clone(), java]);
+        }
+        let lines = waiter.output(tokio::process::Command::new(HARNESS).arg("libhadoop"));
+        let lines = lines.map_err(|it| it.context("cannot get libhadoop.so; give --libhadoop"))?;
+        let (folder, jars) = lines.trim().split_once('\n').unwrap_or_default();
+        Ok([with(folder.as_ref(), &self.jars)?, with(folder.as_ref(), jars)?])
     }
 
     /// It is removed with the classes.
@@ -103,6 +126,9 @@ impl Java {
         let classes = self.classes.path().display();
         let mut command = Command::new(tool("java"));
         command.args(self.options());
+        command.args(self.library.iter().map(|it| format!("-Djava.library.path={}", it.display())));
+        // The report of a crash would else go to the working directory.
+        command.arg(format!("-XX:ErrorFile={}", log.with_file_name("crash").display()));
         // Hadoop's settings default to folders under `hadoop.tmp.dir`.
         for key in ["hadoop.tmp.dir", "hadoop.log.dir", "java.io.tmpdir", "user.home"] {
             command.arg(format!("-D{key}={}", folder.display()));

@@ -39,10 +39,9 @@ pub struct Options {
     #[arg(long, global = true, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u8).range(1..=i64::from(MAX_REPLICATION)))]
     pub replication: u8,
-    /// Threads of the load generator, each with its own client; by default half the cores
+    /// Threads of the load generator, each with its own client [default: half the cores; local all]
     #[arg(long, global = true, value_name = "N", value_parser = up_to(1024))]
-    #[arg(default_value_t = (cores() / 2).max(1))]
-    pub threads: usize,
+    pub threads: Option<usize>,
     /// Operations in flight [default: write and read 4, randread 32, hsync 1, scale 1024, else 64]
     #[arg(long, global = true, value_name = "N", value_parser = up_to(16_384))]
     pub streams: Option<usize>,
@@ -64,6 +63,10 @@ pub struct Options {
 impl Options {
     pub fn datanodes(&self) -> usize {
         self.datanodes.unwrap_or(self.replication.into())
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads.unwrap_or((cores() / 2).max(1))
     }
 
     pub fn create(&self) -> CreateOptions {

@@ -1,6 +1,7 @@
 //! A folder that is removed after use.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use ringfs_core::{Result, error};
@@ -12,7 +13,9 @@ pub struct Scratch(TempDir);
 
 impl Scratch {
     pub fn new(parent: &Path) -> Result<Self> {
-        let made = tempfile::Builder::new().prefix("dfsperf-").tempdir_in(parent);
+        // Whatever the umask, since HDFS takes no socket in a folder that a group may write.
+        let mode = Permissions::from_mode(0o755);
+        let made = tempfile::Builder::new().prefix("dfsperf-").permissions(mode).tempdir_in(parent);
         made.map(Self)
             .map_err(|cause| error!(Io, "cannot make a folder: {cause}; choose another --dir"))
     }

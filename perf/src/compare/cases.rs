@@ -18,7 +18,7 @@ pub struct Case {
     files: Option<u64>,
 }
 
-pub const CASES: [Case; 7] = [
+pub const CASES: [Case; 8] = [
     Case::new("write", &["write"], Workload::Write, turn::write, None),
     Case::new("read", &["read-cold", "read-hot"], Workload::Read, turn::read, None),
     Case::new(
@@ -44,6 +44,7 @@ pub const CASES: [Case; 7] = [
     ),
     Case::new("list", &["list"], Workload::List, turn::list, Some(10_000)),
     Case::new("hsync", &["hsync"], Workload::Hsync, turn::hsync, None),
+    Case::new("local", &["read-local", "randread-local"], Workload::Local, turn::local, None),
 ];
 
 /// The names of the workloads and of their rows.
@@ -75,13 +76,17 @@ impl Case {
     /// The `io.file.buffer.size` that suits HDFS best.
     pub fn buffer_bytes(&self) -> usize {
         match self.workload {
-            Workload::Write | Workload::Read => STREAM_BUFFER_BYTES,
+            Workload::Write | Workload::Read | Workload::Local => STREAM_BUFFER_BYTES,
             _ => SMALL_BUFFER_BYTES,
         }
     }
 
     pub fn options(&self, options: &Options) -> Options {
-        Options { files: options.files.or(self.files), ..options.clone() }
+        Options { files: options.files.or(self.files), ..self.workload.shape(options) }
+    }
+
+    pub fn is_local(&self) -> bool {
+        matches!(self.workload, Workload::Local)
     }
 
     /// HDFS's small writes reach their speed only after about 20,000 files.

@@ -4,14 +4,17 @@ mod cases;
 mod hdfs;
 mod network;
 mod ringfs;
+mod short_circuit;
 mod side;
 mod table;
 mod turn;
 
 use std::fs::File;
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::builder::PossibleValuesParser;
+use ringfs_core::config::DataNodeConfig;
 use ringfs_core::{Result, ensure};
 use serde_json::json;
 
@@ -53,6 +56,9 @@ pub struct Compare {
     /// Hadoop's jars [default: those that tests/hadoop/run fetches]
     #[arg(long, value_name = "PATH")]
     classpath: Option<String>,
+    /// The folder of the libhadoop.so of those jars, for `local` [default: that of tests/hadoop]
+    #[arg(long, value_name = "DIR")]
+    libhadoop: Option<PathBuf>,
     /// The heap of each JVM
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = data_size)]
     heap: ByteSize,
@@ -77,18 +83,37 @@ impl Compare {
         let options = &checked(options)?;
         let java = Java::compile(self.classpath.as_deref(), self.heap, &options.dir, waiter)?;
         let ([jdk, hadoop], machine) = (java.versions(waiter)?, Machine::describe(&options.dir));
-        if !self.host_tcp {
+        let mut cases: Vec<_> =
+            CASES.iter().filter(|it| !it.wanted(&self.names).is_empty()).collect();
+        // It may have to be fetched, which takes the host's network.
+        let with_library = (cases.iter().any(|case| case.is_local()))
+            .then(|| java.with_library(self.libhadoop.as_deref(), waiter))
+            .transpose()?;
+        let is_isolated = !self.host_tcp && !cases.iter().all(|case| case.is_local());
+        if is_isolated {
             network::isolate(waiter)?;
+        }
+        if let (Some(_), Err(error)) = (&with_library, short_circuit::check(&options.dir)) {
+            if !self.names.is_empty() {
+                return Err(error);
+            }
+            note(error.context("local is left out"));
+            cases.retain(|case| !case.is_local());
         }
         self.rounds.make_folder()?;
         let mut running: Option<Sides> = None;
-        for case in CASES.iter().filter(|case| !case.wanted(&self.names).is_empty()) {
+        for case in cases {
             let options = &case.options(options);
-            let settings = hdfs::settings(options, case.buffer_bytes());
+            let mut settings = hdfs::settings(options, case.buffer_bytes());
+            let mut javas = [&java; 2];
+            if let Some(with_library) = with_library.as_ref().filter(|_| case.is_local()) {
+                settings.extend(short_circuit::settings(java.folder()));
+                javas = with_library.each_ref();
+            }
             running.take_if(|sides| sides.settings != settings);
             let sides = match &mut running {
                 Some(sides) => sides,
-                none => none.insert(Sides::start(&java, settings, options, waiter)?),
+                none => none.insert(Sides::start(javas, settings, options, waiter)?),
             };
             note(format_args!("{}, warming the JVMs", case.name));
             let warm_ups = json!({
@@ -98,11 +123,12 @@ impl Compare {
             let rows = Comparison::all(&self.columns(case, &mut sides.both, options, waiter)?);
             let peer = json!({
                 "hadoop": hadoop,
+                "hadoop_of_both_clients": javas[1].versions(waiter)?[1],
                 "java": jdk,
                 "jvm_options": java.options(),
                 "settings": sides.settings,
             });
-            let tcp = (!self.host_tcp).then_some(network::CONGESTION_CONTROL);
+            let tcp = is_isolated.then_some(network::CONGESTION_CONTROL);
             let result = json!({
                 "peer": peer,
                 "tcp_congestion_of_all": tcp,
@@ -179,15 +205,19 @@ impl Compare {
 
 impl<'a> Sides<'a> {
     fn start(
-        java: &Java,
+        [servers, java]: [&Java; 2],
         settings: Settings,
         options: &Options,
         waiter: &'a Waiter,
     ) -> Result<Self> {
         note("starting HDFS and ringfs");
-        let hdfs = Hdfs::start(java, &settings, options, waiter)?;
+        let hdfs = Hdfs::start(servers, &settings, options, waiter)?;
         let hdfs = Side::start(Box::new(hdfs), java, &settings, options, waiter)?;
-        let (cluster, scratch) = bench::start_cluster(options, &Setup::default())?;
+        let datanode = |config: &mut DataNodeConfig| {
+            config.domain_socket = settings.get(short_circuit::SOCKET_KEY).map(PathBuf::from);
+        };
+        let setup = Setup { datanode: &datanode, ..Setup::default() };
+        let (cluster, scratch) = bench::start_cluster(options, &setup)?;
         let ringfs = Side::start(Box::new(cluster), java, &settings, options, waiter)?;
         Ok(Self { settings, both: [hdfs, ringfs], _scratch: scratch })
     }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use ringfs_core::{Error, Result, ensure, error};
 
+use super::short_circuit::SOCKET_KEY;
 use crate::data::{Files, Scatter};
 use crate::java::{Java, Jvm, Settings};
 use crate::load::{Plan, Tally};
@@ -13,6 +14,7 @@ use crate::process;
 use crate::row::Row;
 use crate::scratch::Scratch;
 use crate::waiter::Waiter;
+use crate::workloads::{large, local};
 
 const DELETE_TIMEOUT: Duration = Duration::from_secs(600);
 const JIT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -68,9 +70,18 @@ impl Load {
     }
 }
 
+/// The driver's answer.
+pub struct Outcome {
+    pub elapsed: Duration,
+    pub tally: Tally,
+    /// Those that came through the short circuit.
+    pub local_bytes: u64,
+}
+
 pub struct Side<'a> {
     driver: Jvm,
     pub servers: Box<dyn Servers>,
+    is_local: bool,
     waiter: &'a Waiter,
     _scratch: Scratch,
 }
@@ -86,7 +97,8 @@ impl<'a> Side<'a> {
         let (scratch, mut settings) = (Scratch::new(&options.dir)?, settings.clone());
         settings.insert("fs.defaultFS", servers.url());
         let driver = java.spawn(scratch.path().join("client"), &settings, &["Driver"])?;
-        Ok(Self { driver, servers, waiter, _scratch: scratch })
+        let is_local = settings.contains_key(SOCKET_KEY);
+        Ok(Self { driver, servers, is_local, waiter, _scratch: scratch })
     }
 
     /// Runs a load that is not measured.
@@ -96,8 +108,18 @@ impl<'a> Side<'a> {
 
     pub fn measure(&mut self, row: &str, unit: &'static str, load: Load) -> Result<Row> {
         let meter = Meter::start(self.driver.pid(), Some(self.servers.pids()));
-        let (elapsed, tally) = self.run(load)?;
-        Ok(meter.row(row, unit, load.plan.streams, elapsed, &tally))
+        let Outcome { elapsed, tally, local_bytes } = self.run(load)?;
+        let row = meter.row(row, unit, load.plan.streams, elapsed, &tally);
+        if self.is_local {
+            local::check(&row, &tally, local_bytes)?;
+        }
+        Ok(row)
+    }
+
+    /// Reads `files` until they come through the short circuit.
+    pub fn make_local(&mut self, files: Files) -> Result<()> {
+        let pass = Load::new("read", files, large::once(files));
+        local::warm(files, self.waiter, || Ok(self.run(pass)?.local_bytes))
     }
 
     /// Deletes all files of the run that `files` belong to, and waits until their blocks are gone.
@@ -129,7 +151,7 @@ impl<'a> Side<'a> {
         [pids().map(process::jit_seconds).sum(), pids().filter_map(process::cpu_seconds).sum()]
     }
 
-    fn run(&mut self, load: Load) -> Result<(Duration, Tally)> {
+    fn run(&mut self, load: Load) -> Result<Outcome> {
         let asked = self.driver.write_line(&load.line());
         let answer = asked.and_then(|()| self.waiter.wait(self.driver.read_line()));
         let answer = answer.map_err(|error| self.servers.explain(error.context(load.name)))?;
@@ -137,13 +159,14 @@ impl<'a> Side<'a> {
     }
 }
 
-fn parse(answer: &str) -> Option<(Duration, Tally)> {
+fn parse(answer: &str) -> Option<Outcome> {
     let numbers: Vec<u64> =
         answer.split(' ').map(|word| word.parse().ok()).collect::<Option<_>>()?;
-    let ([[elapsed_ns, amount], latencies @ ..], []) = numbers.as_chunks() else { return None };
-    let mut tally = Tally { amount: *amount, ..Tally::new() };
+    let (&[elapsed_ns, amount, local_bytes], latencies) = numbers.split_first_chunk()?;
+    let (latencies, []) = latencies.as_chunks() else { return None };
+    let mut tally = Tally { amount, ..Tally::new() };
     for &[latency_ns, count] in latencies {
         tally.latency_ns.record_n(latency_ns, count).ok()?;
     }
-    Some((Duration::from_nanos(*elapsed_ns), tally))
+    Some(Outcome { elapsed: Duration::from_nanos(elapsed_ns), tally, local_bytes })
 }

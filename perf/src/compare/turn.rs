@@ -10,6 +10,7 @@ use crate::data::{Files, PAGE_BYTES};
 use crate::load::Plan;
 use crate::options::Options;
 use crate::row::{GB_A_SECOND, OPS_A_SECOND, Row};
+use crate::workloads::Workload;
 use crate::workloads::large::{self, file_len, once};
 
 pub type Steps = fn(&mut Turn) -> Result<()>;
@@ -56,18 +57,33 @@ pub fn read(turn: &mut Turn) -> Result<()> {
 }
 
 pub fn randread(turn: &mut Turn) -> Result<()> {
-    let load =
-        |files, plan| Load { range: large::pages(files), ..Load::new("randread", files, plan) };
     if turn.wants("randread-cold") {
         let cold = turn.cold_files(large::STREAMS)?;
         let once = Plan { steps: large::pages(cold), ..turn.timed() };
-        turn.measure("randread-cold", OPS_A_SECOND, load(cold, once))?;
+        turn.measure("randread-cold", OPS_A_SECOND, read_pages(cold, once))?;
     }
     if turn.wants("randread-hot") {
         let hot = turn.hot_files(large::STREAMS)?;
-        turn.measure("randread-hot", OPS_A_SECOND, load(hot, turn.timed()))?;
+        turn.measure("randread-hot", OPS_A_SECOND, read_pages(hot, turn.timed()))?;
     }
     Ok(())
+}
+
+pub fn local(turn: &mut Turn) -> Result<()> {
+    let hot = turn.hot_files(turn.streams)?;
+    turn.side.make_local(hot)?;
+    if turn.wants("read-local") {
+        turn.measure("read-local", GB_A_SECOND, Load::new("reread", hot, turn.timed()))?;
+    }
+    if turn.wants("randread-local") {
+        let plan = Plan { streams: Workload::Randread.streams(turn.options), ..turn.timed() };
+        turn.measure("randread-local", OPS_A_SECOND, read_pages(hot, plan))?;
+    }
+    Ok(())
+}
+
+fn read_pages(files: Files, plan: Plan) -> Load {
+    Load { range: large::pages(files), ..Load::new("randread", files, plan) }
 }
 
 pub fn smallfiles(turn: &mut Turn) -> Result<()> {
@@ -152,6 +168,7 @@ impl Turn<'_, '_> {
     fn hot_files(&mut self, count: usize) -> Result<Files> {
         let files = self.large_files("hot", self.options.hot_size, count);
         self.side.prepare(Load::new("write", files, once(files)))?;
-        self.side.prepare(Load::new("read", files, once(files))).map(|()| files)
+        let pass = Load::new("read", files, once(files));
+        (0..large::HOT_PASSES).try_for_each(|_| self.side.prepare(pass)).map(|()| files)
     }
 }

@@ -1,7 +1,5 @@
 //! `write`, `read` and `randread`: large files.
 
-use std::time::Duration;
-
 use bytesize::ByteSize;
 use ringfs_client::{CreateOptions, FileReader};
 use ringfs_core::limits::KIB;
@@ -14,11 +12,10 @@ use crate::row::{GB_A_SECOND, OPS_A_SECOND};
 
 /// Also the number of files that random reads are spread over.
 pub const STREAMS: usize = 4;
-/// Passes that make a DataNode share its blocks, and the time that it gets after each.
-const LOCAL_WARM_UPS: usize = 3;
-const LOCAL_PAUSE: Duration = Duration::from_millis(200);
+/// The reads before a hot row. The memory tier admits older data at the second.
+pub const HOT_PASSES: usize = 2;
 /// The size of one write call.
-const WRITE_BYTES: usize = 128 * KIB;
+pub const WRITE_BYTES: usize = 128 * KIB;
 
 /// The length of each of `count` files that hold `total` together: whole write calls.
 pub fn file_len(total: ByteSize, count: usize) -> u64 {
@@ -40,26 +37,8 @@ pub fn read(bench: &mut Bench, streams: usize) -> Result<()> {
     let cold = cold_files(bench, streams)?;
     bench.measure("read-cold", GB_A_SECOND, once(cold), |stream| read_file(stream, cold))?;
     let hot = hot_files(bench, streams)?;
-    reread(bench, "read-hot", hot)
-}
-
-/// Both hot rows, through shared memory.
-pub fn local(bench: &mut Bench, streams: usize) -> Result<()> {
-    let hot = hot_files(bench, streams)?;
-    for _ in 0..LOCAL_WARM_UPS {
-        read_once(bench, hot)?;
-        bench.waiter.pause(LOCAL_PAUSE)?;
-    }
-    reread(bench, "read-local", hot)?;
     let plan = Plan::timed(streams, bench.options.duration);
-    bench.measure("randread-local", OPS_A_SECOND, plan, |stream| read_pages(stream, hot))?;
-    ensure!(bench.shared_bytes() > 0, Unavailable, "no byte came through shared memory");
-    Ok(())
-}
-
-fn reread(bench: &mut Bench, name: &str, hot: Files) -> Result<()> {
-    let plan = Plan::timed(hot.count as usize, bench.options.duration);
-    bench.measure(name, GB_A_SECOND, plan, |mut stream| async move {
+    bench.measure("read-hot", GB_A_SECOND, plan, |mut stream| async move {
         while !stream.is_late() {
             stream = read_file(stream, hot).await?;
         }
@@ -96,9 +75,9 @@ fn cold_files(bench: &mut Bench, count: usize) -> Result<Files> {
     bench.make_cold().map(|()| files)
 }
 
-fn hot_files(bench: &Bench, count: usize) -> Result<Files> {
+pub fn hot_files(bench: &Bench, count: usize) -> Result<Files> {
     let files = written(bench, "hot", bench.options.hot_size, count)?;
-    read_once(bench, files).map(|()| files)
+    (0..HOT_PASSES).try_for_each(|_| read_once(bench, files)).map(|()| files)
 }
 
 pub async fn write_file(mut stream: Stream, files: Files) -> Result<Stream> {
@@ -127,16 +106,27 @@ pub async fn read_file(mut stream: Stream, files: Files) -> Result<Stream> {
     files.check_len(file, offset).map(|()| stream)
 }
 
-pub async fn read_pages(mut stream: Stream, files: Files) -> Result<Stream> {
-    let mut readers: Vec<FileReader> = Vec::new();
+/// Opens all of `files`, outside any latency.
+pub async fn open_all(stream: &mut Stream, files: Files) -> Result<Vec<FileReader>> {
+    let mut readers = Vec::new();
     for file in 0..files.count {
         readers.push(stream.client.open(&files.path(file)).await?);
     }
     stream.skip();
+    Ok(readers)
+}
+
+/// The file and the offset of one of the [`pages`].
+pub fn locate(files: Files, page: u64) -> (u64, u64) {
+    let position = page * PAGE_BYTES as u64;
+    (position / files.len, position % files.len)
+}
+
+pub async fn read_pages(mut stream: Stream, files: Files) -> Result<Stream> {
+    let mut readers = open_all(&mut stream, files).await?;
     let order = Scatter::new(pages(files));
     while let Some(step) = stream.take_step() {
-        let position = order.nth(step) * PAGE_BYTES as u64;
-        let (file, offset) = (position / files.len, position % files.len);
+        let (file, offset) = locate(files, order.nth(step));
         read_range(&mut readers[file as usize], files, file, offset, PAGE_BYTES).await?;
         stream.record(1);
     }

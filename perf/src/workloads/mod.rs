@@ -4,6 +4,7 @@ mod cache;
 pub mod failover;
 mod hsync;
 pub mod large;
+pub mod local;
 mod repair;
 mod scale;
 mod small;
@@ -15,7 +16,7 @@ use ringfs_core::config::DataNodeConfig;
 use ringfs_core::{Result, ensure};
 
 use crate::bench::{Bench, FILL_STREAMS, Setup};
-use crate::options::Options;
+use crate::options::{Options, cores};
 use crate::row::Sink;
 use crate::waiter::Waiter;
 
@@ -78,6 +79,8 @@ impl Workload {
             Self::Cache | Self::Zipf(_) => {
                 Options { datanodes: Some(1), replication: 1, ..options }
             }
+            // The servers have no part in these reads, and need no core.
+            Self::Local => Options { threads: options.threads.or(Some(cores())), ..options },
             _ => options,
         }
     }
@@ -112,7 +115,7 @@ impl Workload {
             Self::Hsync => &|bench| hsync::run(bench, streams),
             Self::Scale => &|bench| scale::run(bench, streams, files(10_000_000)),
             Self::Repair => &|bench| repair::run(bench, files(100_000)),
-            Self::Local => &|bench| large::local(bench, streams),
+            Self::Local => &|bench| local::run(bench, streams),
             Self::Cache => &|bench| cache::run(bench, files(200_000)),
             Self::Zipf(zipf) => return zipf.run(options, streams, waiter, sink),
             Self::Failover(failover) => return failover.run(options, waiter, sink),

@@ -7,6 +7,7 @@
   dfs URL ARGS...              Is `hdfs dfs`.
   dfsadmin URL ARGS...         Is `hdfs dfsadmin`.
   classpath [PROJECT]          Prints the class path of Hadoop, or of a folder of java/ over it.
+  libhadoop                    Prints the folder of libhadoop.so, and the class path of its client.
 
 RINGFS_BIN names the ringfs to test. Without it, this tree is built.
 """
@@ -18,6 +19,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from harness import libhadoop
 from harness.cache import SUITE
 from harness.client import ADMIN, SHELL, Client
 from harness.java import HADOOP, Project, joined
@@ -77,6 +79,8 @@ def main(args: list[str]) -> int:
             print(joined(HADOOP.classpath()))
         case ["classpath", name] if Project(name).folder.is_dir():
             print(joined(Project(name, HADOOP).classpath()))
+        case ["libhadoop"]:
+            print(libhadoop.folder(), joined(libhadoop.CLIENT.jars()), sep="\n")
         case _:
             print(f"{__doc__}The suites are: {', '.join(suites())}.")
             return 0 if args == ["--help"] else 2
