@@ -273,13 +273,11 @@ impl Blocks {
         // The writer's word confirms nothing: it may be older than a full report without the block.
         let hint = |&holder| {
             let node = nodes.intern(holder)?;
-            let hint = known.iter().copied().find(|hint| hint.node() == node);
-            let hint =
-                hint.unwrap_or_else(|| Hint::unconfirmed(nodes, node, self.class(nodes, id, node)));
-            if !hint.is_fresh(nodes) {
+            let is_confirmed = |hint: &Hint| hint.node() == node && hint.is_fresh(nodes);
+            known.iter().copied().find(is_confirmed).or_else(|| {
                 nodes.sweep_again(node);
-            }
-            Some(hint)
+                Some(Hint::unconfirmed(nodes, node, self.class(nodes, id, node)))
+            })
         };
         let holders: Hints = holders.iter().filter_map(hint).collect();
         let before = self.edit(nodes, id, |block, hints| {

@@ -270,16 +270,23 @@ impl State {
         let wrong: Vec<BlockId> = (rest.by_ref().take(SWEEP_SLICE))
             .filter(|&(&id, block)| {
                 let hints = blocks.hints(id, block);
-                block.health() != Health::Open
-                    && (hints.iter().any(|&hint| is_disproved(hint, nodes))
-                        || blocks.is_misjudged(id, block, &hints, nodes))
+                hints.iter().any(|&hint| is_disproved(hint, nodes))
+                    || blocks.is_misjudged(id, block, &hints, nodes)
             })
             .map(|(&id, _)| id)
             .collect();
         self.sweep.next = rest.next().map(|(&id, _)| id);
         drop(rest);
         for id in wrong {
-            blocks.edit(nodes, id, |_, hints| hints.retain(|hint| !is_disproved(*hint, nodes)));
+            blocks.edit(nodes, id, |block, hints| {
+                if block.health() != Health::Open {
+                    return hints.retain(|hint| !is_disproved(*hint, nodes));
+                }
+                // The node may have yet to start its replica.
+                for hint in hints.iter_mut().filter(|hint| is_disproved(**hint, nodes)) {
+                    *hint = Hint::unconfirmed(nodes, hint.node(), hint.class);
+                }
+            });
         }
         self.sweep.next.is_some()
     }

@@ -30,8 +30,9 @@ pub const DEAD_MS: u64 = 5000;
 const RECOUNT_MS: u64 = 6 * 3600 * 1000;
 /// A replica that has changed is reported within this time, also during a full report.
 pub const CHANGES_LAG_MS: u64 = 3000;
-/// A hint has two bits of epoch. With more epochs in use, a wrong hint could pass for a fresh one.
-const MAX_UNSWEPT: u8 = 3;
+/// A hint has two bits of epoch, and a sweep leaves two epochs in use. With more than four, a wrong
+/// hint could pass for a fresh one.
+const MAX_UNSWEPT: u8 = 2;
 /// The orders that wait for one node. It finds the rest through a full report.
 pub const MAX_DELETIONS: usize = 16 * MAX_REPORT_BATCH;
 

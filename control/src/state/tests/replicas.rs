@@ -183,6 +183,25 @@ fn a_late_close_names_no_node_that_has_lost_the_replica_since() {
 }
 
 #[test]
+fn no_number_of_full_reports_confirms_a_late_close() {
+    for (before, after) in (1..6).flat_map(|before| (0..6).map(move |after| (before, after))) {
+        let mut cluster = Cluster::new("ab");
+        cluster.pass(5000);
+        let (handle, block) = cluster.flush("/f", 1);
+        let last = Some(cluster.store(&block, 1, Finalized));
+        cluster.node(NodeId(1)).replicas.clear();
+        for _ in 0..before {
+            cluster.reconnect(NodeId(1));
+            (0..5).for_each(|_| cluster.pass(1000));
+        }
+        cluster.call(Complete { handle, last }).unwrap();
+        (0..after).for_each(|_| cluster.reconnect(NodeId(1)));
+        (0..10).for_each(|_| cluster.pass(1000));
+        assert_eq!(holders(&cluster), [NodeId(2)], "{before} reports before, and {after} after");
+    }
+}
+
+#[test]
 fn dead_nodes_come_last_and_do_not_count() {
     let mut cluster = Cluster::new("abc");
     let nodes = ids(&cluster.put("/f", &[1])[0]);
