@@ -42,7 +42,7 @@ public final class Driver {
   private static String run(FileSystem fs, String[] words) throws Exception {
     long[] numbers = Arrays.stream(words).skip(2).mapToLong(Long::parseLong).toArray();
     int count = (int) numbers[3];
-    if (words[0].equals("hsync")) {
+    if (words[0].equals("Hsync")) {
       logLengths = new long[count];
     }
     var files = new Files(words[1], numbers[0], numbers[1], numbers[2]);

@@ -18,25 +18,25 @@ record Loads(FileSystem fs, Files files, Stream.Scatter order, long[] logLengths
   void run(String load, Stream stream) throws IOException {
     byte[] page = Files.buffer(PAGE_BYTES);
     switch (load) {
-      case "write" -> write(stream);
-      case "read" -> read(stream, files.len());
-      case "reread" -> {
+      case "Write" -> write(stream);
+      case "Read" -> read(stream, files.len());
+      case "Reread" -> {
         while (!stream.isLate()) {
           read(stream, files.len());
         }
       }
-      case "randread" -> readPages(stream, page);
-      case "write-each" -> each(stream, file -> writeSmall(file, page));
-      case "read-each" -> each(stream, step -> readSmall(order.nth(step), page));
-      case "stat" -> each(stream, step -> stat(order.nth(step)));
-      case "open" -> each(stream, step -> open(order.nth(step)).close());
-      case "rename" ->
+      case "Randread" -> readPages(stream, page);
+      case "WriteEach" -> each(stream, file -> writeSmall(file, page));
+      case "ReadEach" -> each(stream, step -> readSmall(order.nth(step), page));
+      case "Stat" -> each(stream, step -> stat(order.nth(step)));
+      case "Open" -> each(stream, step -> open(order.nth(step)).close());
+      case "Rename" ->
           each(stream, file -> must(fs.rename(files.path(file), files.path(file, RENAMED)), file));
-      case "delete" -> each(stream, file -> must(fs.delete(files.path(file, RENAMED), false), file));
-      case "list" -> list(stream);
-      case "hsync" -> append(stream, page);
-      case "read-log" -> read(stream, logLengths[stream.index]);
-      case "remove" -> fs.delete(files.path(0).getParent().getParent().getParent(), true);
+      case "Delete" -> each(stream, file -> must(fs.delete(files.path(file, RENAMED), false), file));
+      case "List" -> list(stream);
+      case "Hsync" -> append(stream, page);
+      case "ReadLog" -> read(stream, logLengths[stream.index]);
+      case "Remove" -> fs.delete(files.path(0).getParent().getParent().getParent(), true);
       default -> throw new IllegalArgumentException("no such load: " + load);
     }
   }

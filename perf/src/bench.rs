@@ -66,7 +66,7 @@ impl<'a> Bench<'a> {
         let (run, Setup { shared_memory, .. }) = (fastrand::u32(..), setup);
         let root = Files::root(run);
         let generator =
-            waiter.wait(Generator::start(options.threads(), &url, &root, shared_memory))?;
+            waiter.wait(Generator::start(options.threads, &url, &root, shared_memory))?;
         let checkpointing = false;
         Ok(Self { options, waiter, sink, url, checkpointing, shared_memory, run, generator, own })
     }
@@ -177,7 +177,7 @@ impl<'a> Bench<'a> {
     pub fn reconnect(&mut self) -> Result<()> {
         self.cluster().map_or(Ok(()), LocalCluster::wait_ready)?;
         let root = Files::root(self.run);
-        let start = Generator::start(self.options.threads(), &self.url, &root, self.shared_memory);
+        let start = Generator::start(self.options.threads, &self.url, &root, self.shared_memory);
         self.generator = self.waiter.wait(start)?;
         Ok(())
     }

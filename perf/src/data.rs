@@ -42,6 +42,11 @@ impl Files {
         format!("/dfsperf-{run:08x}")
     }
 
+    /// The directory above all of the set.
+    pub fn top(&self) -> String {
+        format!("{}/{}", Self::root(self.run), self.set)
+    }
+
     pub fn directory(&self, file: u64) -> String {
         let mut path = self.path(file);
         path.truncate(path.len() - Self::name(file).len() - 1);
@@ -59,11 +64,20 @@ impl Files {
         format!("/dfsperf-{run:08x}/{set}/{directory}/part-{file:015}")
     }
 
-    /// Writes a small file.
-    pub async fn write(self, client: Client, file: u64) -> Result<()> {
+    /// The bytes of a small file.
+    pub fn content(&self, file: u64) -> Vec<u8> {
         let mut buffer = buffer(self.len as usize);
         self.tag(file, 0, &mut buffer);
-        client.write(&self.path(file), &buffer, &self.create).await
+        buffer
+    }
+
+    /// Writes a small file.
+    pub async fn write(self, client: Client, file: u64) -> Result<()> {
+        client.write(&self.path(file), &self.content(file), &self.create).await
+    }
+
+    pub async fn stat(self, client: Client, file: u64) -> Result<()> {
+        self.check_len(file, client.stat(&self.path(file)).await?.attributes.len)
     }
 
     /// Reads a small file, and compares all its bytes.

@@ -26,7 +26,7 @@ const SOURCES: [(&str, &str); 6] = [
     ("Node.java", include_str!("../java/Node.java")),
     ("Stream.java", include_str!("../java/Stream.java")),
 ];
-const HARNESS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/hadoop/run");
+pub const HARNESS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/hadoop/run");
 const LOG_LINES: usize = 40;
 
 /// With no line for each call or block, which would slow HDFS.

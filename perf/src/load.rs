@@ -50,8 +50,8 @@ impl Tally {
 }
 
 /// One closed loop.
-pub struct Stream {
-    pub client: Client,
+pub struct Stream<C = Client> {
+    pub client: C,
     pub index: u64,
     next_step: Arc<AtomicU64>,
     steps: u64,
@@ -61,7 +61,7 @@ pub struct Stream {
     tally: Tally,
 }
 
-impl Stream {
+impl<C> Stream<C> {
     /// A step that no other stream has taken, until the plan is done.
     pub fn take_step(&self) -> Option<u64> {
         let step = (!self.is_late()).then(|| self.next_step.fetch_add(1, Ordering::Relaxed));
@@ -86,9 +86,9 @@ impl Stream {
 }
 
 /// The body of a stream, which gives the stream back.
-pub trait Work: Future<Output = Result<Stream>> + Send + 'static {}
+pub trait Work<C = Client>: Future<Output = Result<Stream<C>>> + Send + 'static {}
 
-impl<F: Future<Output = Result<Stream>> + Send + 'static> Work for F {}
+impl<C, F: Future<Output = Result<Stream<C>>> + Send + 'static> Work<C> for F {}
 
 /// One step of a stream.
 pub trait Step: Future<Output = Result<()>> + Send + 'static {}
@@ -96,7 +96,10 @@ pub trait Step: Future<Output = Result<()>> + Send + 'static {}
 impl<F: Future<Output = Result<()>> + Send + 'static> Step for F {}
 
 /// A stream in which each step is one operation.
-pub async fn each<S: Step>(mut stream: Stream, step: impl Fn(Client, u64) -> S) -> Result<Stream> {
+pub async fn each<C: Clone, S: Step>(
+    mut stream: Stream<C>,
+    step: impl Fn(C, u64) -> S,
+) -> Result<Stream<C>> {
     while let Some(number) = stream.take_step() {
         step(stream.client.clone(), number).await?;
         stream.record(1);
@@ -106,14 +109,32 @@ pub async fn each<S: Step>(mut stream: Stream, step: impl Fn(Client, u64) -> S) 
 
 /// A thread with its own runtime and client. The runtime runs its tasks in order, so the calls of
 /// all streams that are ready leave in one socket write.
-pub struct Worker {
+pub struct Worker<C = Client> {
     pub runtime: Handle,
-    pub client: Client,
+    pub client: C,
     _ends_thread: oneshot::Sender<()>,
 }
 
 impl Worker {
     pub async fn start(url: String, root: String, shared_memory: bool) -> Result<Self> {
+        Self::with(connect(url, root, shared_memory)).await
+    }
+}
+
+/// What makes a client, on the thread that is to run it.
+pub trait Connect<C>: Future<Output = Result<C>> + Send + 'static {}
+
+impl<C, F: Future<Output = Result<C>> + Send + 'static> Connect<C> for F {}
+
+async fn connect(url: String, root: String, shared_memory: bool) -> Result<Client> {
+    let options = ClientOptions { shared_memory, ..ClientOptions::default() };
+    let client = Client::connect_with(&url, options).await?;
+    // This also finds the leader before any clock starts.
+    client.mkdir_all(&root).await.map(|()| client)
+}
+
+impl<C: Send + 'static> Worker<C> {
+    async fn with(connect: impl Connect<C>) -> Result<Self> {
         let (started, handle) = oneshot::channel();
         let (ends_thread, ended) = oneshot::channel();
         std::thread::Builder::new().name("load".into()).spawn(|| match waiter::runtime() {
@@ -124,34 +145,28 @@ impl Worker {
             Err(error) => drop(started.send(Err(error))),
         })?;
         let runtime = handle.await.expect("the thread answers")?;
-        let connect = runtime.spawn(async move {
-            let options = ClientOptions { shared_memory, ..ClientOptions::default() };
-            let client = Client::connect_with(&url, options).await?;
-            // This also finds the leader before any clock starts.
-            client.mkdir_all(&root).await.map(|()| client)
-        });
+        let connect = runtime.spawn(connect);
         Ok(Self { client: joined(connect.await)?, runtime, _ends_thread: ends_thread })
     }
 }
 
-pub struct Generator(Vec<Worker>);
+pub struct Generator<C = Client>(Vec<Worker<C>>);
 
-impl Generator {
-    /// Connects each thread to the cluster, and creates the directory `root`.
-    pub async fn start(threads: usize, url: &str, root: &str, shared_memory: bool) -> Result<Self> {
+impl<C: Clone + Send + 'static> Generator<C> {
+    pub async fn with<F: Connect<C>>(threads: usize, connect: impl Fn() -> F) -> Result<Self> {
         let mut workers = Vec::new();
         for _ in 0..threads {
-            workers.push(Worker::start(url.into(), root.into(), shared_memory).await?);
+            workers.push(Worker::with(connect()).await?);
         }
         Ok(Self(workers))
     }
 
-    pub fn client(&self) -> &Client {
-        &self.0[0].client
-    }
-
     /// Runs the streams of `plan` to their end, or to the first error.
-    pub async fn run<W: Work>(&self, plan: Plan, work: impl Fn(Stream) -> W) -> Result<Tally> {
+    pub async fn run<W: Work<C>>(
+        &self,
+        plan: Plan,
+        work: impl Fn(Stream<C>) -> W,
+    ) -> Result<Tally> {
         let (next_step, mut tasks) = (Arc::<AtomicU64>::default(), JoinSet::new());
         let deadline = plan.duration.map(|duration| Instant::now() + duration);
         for (index, worker) in (0..).zip(self.0.iter().cycle().take(plan.streams)) {
@@ -174,6 +189,17 @@ impl Generator {
         }
         Ok(total)
     }
+}
+
+impl Generator {
+    /// Connects each thread to the cluster, and creates the directory `root`.
+    pub async fn start(threads: usize, url: &str, root: &str, shared_memory: bool) -> Result<Self> {
+        Self::with(threads, || connect(url.into(), root.into(), shared_memory)).await
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.0[0].client
+    }
 
     /// The bytes that the clients have read through shared memory.
     pub fn shared_bytes(&self) -> u64 {
@@ -189,6 +215,6 @@ impl Generator {
     }
 }
 
-fn joined<T>(outcome: Result<Result<T>, JoinError>) -> Result<T> {
+pub fn joined<T>(outcome: Result<Result<T>, JoinError>) -> Result<T> {
     outcome.map_err(|cause| error!(Io, "a stream failed: {cause}"))?
 }

@@ -46,6 +46,8 @@ enum Command {
     Suite(suite::Suite),
     /// Run workloads in turn on a peer and on ringfs, and store the medians and ratios
     Compare(compare::Compare),
+    /// Draw the stored ratios to HDFS as SVG
+    Chart(compare::chart::Chart),
 }
 
 fn main() -> ExitCode {
@@ -79,6 +81,7 @@ fn run(Arguments { command, options }: Arguments) -> Result<()> {
         }
         Command::Suite(suite) => suite.run(&options, &waiter, &mut printer),
         Command::Compare(compare) => compare.run(&options, &waiter, &mut printer),
+        Command::Chart(chart) => chart.run(),
     }
 }
 

@@ -39,13 +39,16 @@ pub struct Options {
     #[arg(long, global = true, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u8).range(1..=i64::from(MAX_REPLICATION)))]
     pub replication: u8,
-    /// Threads of the load generator, each with its own client [default: half the cores; local all]
+    /// Threads of the load generator, each with its own client; by default one a core
     #[arg(long, global = true, value_name = "N", value_parser = up_to(1024))]
-    pub threads: Option<usize>,
-    /// Operations in flight [default: write and read 4, randread 32, hsync 1, scale 1024, else 64]
+    #[arg(default_value_t = cores())]
+    pub threads: usize,
+    /// Operations in flight [default: write and read 4, randread 32, hsync 1, scale 1024,
+    /// connections 1000, else 64]
     #[arg(long, global = true, value_name = "N", value_parser = up_to(16_384))]
     pub streams: Option<usize>,
-    /// Files [default: smallfiles and list 100000, meta 200000, scale 10000000]
+    /// Files [default: smallfiles and list 100000, meta 200000, scale 10000000, stalls 5000000,
+    /// connections 10000, fleet 1000000, growth 50000000]
     #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u64).range(1..=1 << 32))]
     pub files: Option<u64>,
     /// The data of write, and of the cold rows
@@ -63,10 +66,6 @@ pub struct Options {
 impl Options {
     pub fn datanodes(&self) -> usize {
         self.datanodes.unwrap_or(self.replication.into())
-    }
-
-    pub fn threads(&self) -> usize {
-        self.threads.unwrap_or((cores() / 2).max(1))
     }
 
     pub fn create(&self) -> CreateOptions {

@@ -9,7 +9,13 @@ const TICKS_A_SECOND: f64 = 100.0;
 
 /// User and system time of all threads, io_uring's workers included.
 pub fn cpu_seconds(pid: u32) -> Option<f64> {
-    seconds_in(&fs::read_to_string(format!("/proc/{pid}/stat")).ok()?)
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call writes one value, through a reference to it.
+    let is_known = unsafe {
+        libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    is_known.then_some(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
 }
 
 /// The time of a JVM's compiler threads, whose names are cut short. Zero for another program.
@@ -28,6 +34,12 @@ fn seconds_in(stat: &str) -> Option<f64> {
 
 pub fn is_ringfs(pid: u32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name.starts_with("ringfs"))
+}
+
+pub fn sockets(pid: u32) -> Result<u64> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
+    let targets = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok());
+    Ok(targets.filter(|it| it.to_string_lossy().starts_with("socket:")).count() as u64)
 }
 
 pub fn resident_bytes(pid: u32) -> Result<u64> {

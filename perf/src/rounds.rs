@@ -44,7 +44,6 @@ impl Rounds {
         result["debug_build"] = json!(cfg!(debug_assertions));
         result["machine"] = json!(machine);
         result["options"] = json!(options);
-        result["options"]["threads"] = json!(options.threads());
         let path = self.out.join(format!("{case}.json"));
         let written = fs::write(&path, format!("{result:#}\n"));
         written.map_err(|cause| Error::from(cause).context(path.display()))

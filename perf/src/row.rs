@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use ringfs_core::Result;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::load::Tally;
 
@@ -69,7 +69,7 @@ pub struct Cost {
 }
 
 /// A measurement, shown with three digits or as a whole number.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 pub struct Figure(pub f64);
 
 impl Figure {
@@ -88,7 +88,8 @@ impl Serialize for Figure {
 /// Prints rows to standard output, as a table or as JSON.
 pub struct Printer {
     json: bool,
-    has_heading: bool,
+    /// The last one printed.
+    heading: String,
 }
 
 const HEADING: [&str; 11] = [
@@ -98,7 +99,7 @@ const HEADING: [&str; 11] = [
 
 impl Printer {
     pub fn new(json: bool) -> Self {
-        Self { json, has_heading: false }
+        Self { json, heading: String::new() }
     }
 
     pub fn print(&mut self, row: &Row) -> Result<()> {
@@ -112,7 +113,7 @@ impl Printer {
             serde_json::to_writer(&mut out, value).map_err(std::io::Error::from)?;
             return Ok(writeln!(out)?);
         }
-        if !std::mem::replace(&mut self.has_heading, true) {
+        if std::mem::replace(&mut self.heading, heading.into()) != heading {
             writeln!(out, "{heading}")?;
         }
         Ok(writeln!(out, "{line}")?)

@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 
 use ringfs_cli::cluster::{LocalCluster, Options};
 use ringfs_client::blocking::Client;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const TINY: &str = "--size 8MiB --hot-size 1MiB --files 300 --duration 50ms --threads 2 --json";
@@ -33,6 +33,12 @@ impl Sandbox {
         let output = command.output().unwrap();
         assert_eq!(fs::read_dir(self.path("work")).unwrap().count(), 0, "{line} left files");
         output
+    }
+
+    fn refuses(&self, line: &str, cause: &str) {
+        let output = self.output(line);
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && complaint.contains(cause), "{complaint}");
     }
 
     /// Runs a tiny workload, which must give the rows `names`.
@@ -96,6 +102,89 @@ fn cache_gives_its_rows() {
 }
 
 #[test]
+fn stalls_are_timed_during_each_kind_of_work() {
+    let names = "stat-alone create-alone stat-in-checkpoint create-in-checkpoint stat-in-du \
+                 create-in-du stat-in-delete create-in-delete";
+    for row in Sandbox::new().rows("stalls", names) {
+        assert!(row["latency_us"]["max"].as_f64() > Some(0.0), "{row}");
+    }
+}
+
+#[test]
+fn each_idle_client_is_connected_to_both_nodes() {
+    let names = "idle-cpu idle-clients-cpu idle-clients-sockets idle-clients-memory busy-read \
+                 slowest-share busy-memory-peak";
+    let rows = Sandbox::new().rows("connections --streams 8", names);
+    assert!(rows[2]["rate"].as_f64() >= Some(2.0 * 40.0), "{rows:?}");
+}
+
+#[test]
+fn a_chart_shows_wins_and_losses() {
+    let sandbox = Sandbox::new();
+    let store = |row: &str| {
+        let row = json!({ "row": row, "java_over_hdfs": 0.25, "native_over_hdfs": 12.0 });
+        let result = json!({ "options": { "replication": 3 }, "rows": [row] });
+        fs::write(sandbox.path("hdfs-write.json"), result.to_string()).unwrap();
+    };
+    sandbox.refuses("chart --out ..", "has no results");
+    store("<b>");
+    sandbox.refuses("chart --out ..", "hdfs-write.json: a comparison has no row");
+    store("write");
+    assert!(sandbox.output("chart --out ..").status.success());
+    let svg = fs::read_to_string(sandbox.path("ratios.svg")).unwrap();
+    for text in [">write, 3 replicas<", "\"end\">0.250×<", "\"start\">12.0×<"] {
+        assert!(svg.contains(text), "{svg}");
+    }
+}
+
+/// The names of `rows` after `prefix`, each followed by its ratio if it has one.
+fn prefixed(prefix: &str, rows: &str, has_ratio: bool) -> String {
+    let suffixes = &["", "-ratio"][..1 + usize::from(has_ratio)];
+    let names = |row| suffixes.iter().map(move |suffix| format!("{prefix}-{row}{suffix}"));
+    Vec::from_iter(rows.split(' ').flat_map(names)).join(" ")
+}
+
+#[test]
+fn a_fleet_is_repaired_after_the_loss_of_a_rack() {
+    let names = "fleet-write heartbeats-cpu heartbeats-stat reports-time reports-cpu reports-stat \
+                 sweep-time sweep-cpu sweep-stat rack-time rack-cpu rack-stat rack-blocks \
+                 rack-repair";
+    let rows = Sandbox::new().rows("fleet --rack-nodes 3", names);
+    // The fullest of 40 racks has at least its share of 900 replicas.
+    assert!(rows[12]["rate"].as_f64() >= Some(23.0), "{rows:?}");
+}
+
+#[test]
+fn sizes_compares_a_fragmented_store_with_an_empty_one() {
+    let loads = "write-1B read-1B write-100KiB read-100KiB write-3MiB read-3MiB write-large \
+                 read-large aligned unaligned";
+    let (empty, full) = (prefixed("empty", loads, false), prefixed("full", loads, true));
+    let names =
+        format!("{empty} empty-write-huge empty-read-huge full-at-first {full} full-at-end");
+    let rows = Sandbox::new().rows("sizes", &names);
+    assert!(rows[12]["rate"].as_f64() > Some(75.0), "{rows:?}");
+}
+
+#[test]
+fn growth_compares_namespaces() {
+    let [few, spread, many, directory] =
+        [("few", false), ("spread", false), ("many", true), ("directory", true)]
+            .map(|(prefix, has_ratio)| prefixed(prefix, "stat rename delete create", has_ratio));
+    let names = format!("{few} {spread} {many} many-memory {directory} directory-memory");
+    let rows = Sandbox::new().rows("growth", &names);
+    let rate = |at: usize| rows[at]["rate"].as_f64().unwrap();
+    assert!((rate(8) / rate(0) / rate(9) - 1.0).abs() < 0.02, "{rows:?}");
+}
+
+#[test]
+fn shards_compares_two_with_one() {
+    let loads =
+        ["write", "read-cold read-hot", "randread-cold randread-hot", "small-write small-read"];
+    let both = |rows| format!("{} {}", prefixed("one", rows, false), prefixed("two", rows, true));
+    Sandbox::new().rows("shards", &loads.map(both).join(" "));
+}
+
+#[test]
 fn a_suite_stores_what_it_prints() {
     let sandbox = Sandbox::new();
     let line = "suite startup --rounds 2 --no-fio --out ../results";
@@ -117,10 +206,10 @@ fn a_comparison_refuses_what_it_cannot_run() {
         ("--replication 3 --datanodes 2", "needs as many DataNodes"),
         ("--dir a,b", "a plainer name"),
         ("--classpath none.jar", "Hadoop's jars are needed"),
+        ("--peer seaweedfs --weed none", "cannot run SeaweedFS"),
+        ("--peer seaweedfs --replication 11", "at most 10 replicas"),
     ] {
-        let output = sandbox.output(&format!("compare --peer hdfs {options}"));
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        assert!(!output.status.success() && complaint.contains(cause), "{complaint}");
+        sandbox.refuses(&format!("compare --peer hdfs {options}"), cause);
     }
 }
 
@@ -139,9 +228,7 @@ fn a_given_cluster_is_left_as_it_was() {
     for (line, cause) in
         [("write --replication 2", "the cluster has 1"), ("scale", "leave --url out")]
     {
-        let output = sandbox.output(&format!("{line} --url {url}"));
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        assert!(!output.status.success() && complaint.contains(cause), "{complaint}");
+        sandbox.refuses(&format!("{line} --url {url}"), cause);
     }
     assert_eq!(Client::connect(&url).unwrap().list("/").unwrap(), []);
 }

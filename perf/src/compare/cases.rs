@@ -6,6 +6,9 @@ use super::turn::{self, Steps};
 use crate::options::Options;
 use crate::workloads::Workload;
 
+pub const FILE_PREFIX: &str = "hdfs-";
+/// One stream takes this share of the files that a row writes one by one.
+const ONE_STREAM_DIVISOR: u64 = 10;
 const STREAM_BUFFER_BYTES: usize = 128 * KIB;
 const SMALL_BUFFER_BYTES: usize = 4 * KIB;
 
@@ -14,7 +17,7 @@ pub struct Case {
     pub rows: &'static [&'static str],
     pub workload: Workload,
     pub steps: Steps,
-    /// The default of `--files`, which is lower than in a run of ringfs alone.
+    /// The default of `--files`.
     files: Option<u64>,
 }
 
@@ -42,7 +45,7 @@ pub const CASES: [Case; 8] = [
         turn::meta,
         Some(20_000),
     ),
-    Case::new("list", &["list"], Workload::List, turn::list, Some(10_000)),
+    Case::new("list", &["list"], Workload::List, turn::list, Some(100_000)),
     Case::new("hsync", &["hsync"], Workload::Hsync, turn::hsync, None),
     Case::new("local", &["read-local", "randread-local"], Workload::Local, turn::local, None),
 ];
@@ -54,6 +57,15 @@ pub fn names() -> Vec<&'static str> {
         [name].into_iter().chain(case.rows.iter().copied().filter(move |&row| row != name))
     };
     CASES.iter().flat_map(of).collect()
+}
+
+/// What `--streams` adds to the name of a file.
+pub fn streams_suffix(streams: Option<usize>) -> String {
+    match streams {
+        None => String::new(),
+        Some(1) => "-1-stream".into(),
+        Some(count) => format!("-{count}-streams"),
+    }
 }
 
 impl Case {
@@ -82,7 +94,19 @@ impl Case {
     }
 
     pub fn options(&self, options: &Options) -> Options {
-        Options { files: options.files.or(self.files), ..self.workload.shape(options) }
+        let is_slow = options.streams == Some(1) && !matches!(self.workload, Workload::List);
+        let files =
+            self.files.map(|files| if is_slow { files / ONE_STREAM_DIVISOR } else { files });
+        Options { files: options.files.or(files), ..self.workload.shape(options) }
+    }
+
+    /// Of its results, without the extension.
+    pub fn file_name(&self, options: &Options) -> String {
+        let replicas = match options.replication {
+            1 => String::new(),
+            replicas => format!("-{replicas}-replicas"),
+        };
+        format!("{FILE_PREFIX}{}{replicas}{}", self.name, streams_suffix(options.streams))
     }
 
     pub fn is_local(&self) -> bool {

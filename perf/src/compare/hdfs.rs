@@ -1,26 +1,25 @@
 //! Apache HDFS on loopback, tuned and made durable.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::future::select_all;
 use ringfs_core::{Result, error};
-use rustix::fs::Advice;
 
-use super::side::Servers;
+use super::java_side::Servers;
+use super::page_cache;
 use crate::java::{Java, Jvm, Settings};
 use crate::options::Options;
-use crate::process::kib_field;
 use crate::scratch::Scratch;
 use crate::waiter::Waiter;
 
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 
+pub const SYNC_KEY: &str = "dfs.datanode.synconclose";
+
 const TUNING: [(&str, &str); 13] = [
     // As durable as ringfs.
-    ("dfs.datanode.synconclose", "true"),
+    (SYNC_KEY, "true"),
     ("dfs.datanode.max.transfer.threads", "8192"),
     ("dfs.datanode.scan.period.hours", "-1"),
     ("dfs.namenode.handler.count", "32"),
@@ -104,9 +103,7 @@ impl Hdfs {
 
     /// The files of all replicas, and of their checksums.
     fn block_files(&self) -> Result<Vec<PathBuf>> {
-        let mut found = Vec::new();
-        self.nodes[1..].iter().try_for_each(|node| find_blocks(&node.folder, &mut found))?;
-        Ok(found)
+        page_cache::find(self.scratch.path(), |name| name.starts_with(b"blk_"))
     }
 }
 
@@ -119,42 +116,15 @@ impl Servers for Hdfs {
         self.nodes.iter().map(Jvm::pid).collect()
     }
 
-    /// Its JVMs stay warm, and no other program's pages are dropped.
     fn make_cold(&mut self) -> Result<()> {
-        for path in self.block_files()? {
-            let file = File::open(path)?;
-            // A dirty page would stay.
-            file.sync_data()?;
-            rustix::fs::fadvise(&file, 0, None, Advice::DontNeed).map_err(std::io::Error::from)?;
-        }
-        Ok(())
+        page_cache::evict(self.block_files()?)
     }
 
-    /// In a virtual machine, memory that has long been free is slow at its first touch. That would
-    /// count against the page cache, and not against direct I/O.
-    fn expect_stream(&self, bytes: u64) -> Result<()> {
-        let spare = kib_field("/proc/meminfo", "MemAvailable")? / 2;
-        std::hint::black_box(vec![1_u8; (bytes + bytes / 8).min(spare) as usize]);
-        Ok(())
+    fn uses_page_cache(&self) -> bool {
+        true
     }
 
     fn is_empty(&self) -> Result<bool> {
         Ok(self.block_files()?.is_empty())
     }
-}
-
-fn find_blocks(folder: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
-    let entries = match fs::read_dir(folder) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(()),
-        entries => entries?,
-    };
-    for entry in entries {
-        let entry = entry?;
-        if entry.file_name().as_encoded_bytes().starts_with(b"blk_") {
-            found.push(entry.path());
-        } else if entry.file_type()?.is_dir() {
-            find_blocks(&entry.path(), found)?;
-        }
-    }
-    Ok(())
 }

@@ -1,56 +1,61 @@
-//! `dfsperf compare`: Apache HDFS and ringfs in turn, on one disk.
+//! `dfsperf compare`: Apache HDFS, other peers and ringfs in turn, on one disk.
 
 mod cases;
+pub mod chart;
+mod column;
 mod hdfs;
+mod java_side;
 mod network;
+mod page_cache;
 mod ringfs;
+mod seaweedfs;
 mod short_circuit;
 mod side;
+mod stage;
 mod table;
+mod targets;
 mod turn;
 
-use std::fs::File;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::builder::PossibleValuesParser;
-use ringfs_core::config::DataNodeConfig;
 use ringfs_core::{Result, ensure};
 use serde_json::json;
 
-use crate::bench::{self, Setup};
-use crate::java::{Java, Settings};
+use crate::java::Java;
 use crate::machine::Machine;
 use crate::note;
 use crate::options::{Options, data_size, up_to};
 use crate::rounds::Rounds;
-use crate::row::{Figure, Printer, Row};
-use crate::scratch::Scratch;
+use crate::row::{Figure, Printer};
 use crate::waiter::Waiter;
 use cases::{CASES, Case};
-use hdfs::Hdfs;
-use side::Side;
-use table::Comparison;
-
-const COLUMNS: [&str; 3] = ["HDFS", "ringfs with the Java client", "ringfs with its own client"];
+use column::{Column, Peer};
+use seaweedfs::Weed;
+use stage::Stage;
+use table::{Comparison, Turns};
+use turn::Task;
 
 const WARM_UP_SIZE: ByteSize = ByteSize::mib(512);
-/// The JVMs are warm after a turn in which compiling took at most this share of the CPU time.
-const WARM_JIT_SHARE: f64 = 0.1;
 
-/// Lower than in a run of ringfs alone, since three columns take their turns.
+/// Lower than in a run of ringfs alone, since several columns take their turns.
 pub const DEFAULTS: [(&str, &str); 2] = [("size", "2GiB"), ("duration", "2s")];
 
 #[derive(clap::Args)]
-#[command(after_help = "Here the defaults are --size 2GiB, --duration 2s, and --files 10000 \
-                        (meta 20000).")]
+#[command(after_help = "Here the defaults are --size 2GiB, --duration 2s, and --files 10000 for \
+                        smallfiles and 20000 for meta, or a tenth of that with one stream.")]
 pub struct Compare {
     /// The workloads or rows to run [default: all]
     #[arg(value_parser = PossibleValuesParser::new(cases::names()))]
     names: Vec<String>,
-    /// The system to compare with
-    #[arg(long, value_parser = ["hdfs"])]
-    peer: String,
+    /// The systems to compare with
+    #[arg(long, value_delimiter = ',', default_value = "hdfs")]
+    peer: Vec<Peer>,
+    /// Run each workload again with one stream, while its JVMs are warm
+    #[arg(long)]
+    also_one_stream: bool,
     #[command(flatten)]
     rounds: Rounds,
     /// Hadoop's jars [default: those that tests/hadoop/run fetches]
@@ -59,6 +64,9 @@ pub struct Compare {
     /// The folder of the libhadoop.so of those jars, for `local` [default: that of tests/hadoop]
     #[arg(long, value_name = "DIR")]
     libhadoop: Option<PathBuf>,
+    /// SeaweedFS's program [default: the one that tests/hadoop/run finds or fetches]
+    #[arg(long, value_name = "PATH")]
+    weed: Option<PathBuf>,
     /// The heap of each JVM
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = data_size)]
     heap: ByteSize,
@@ -70,30 +78,19 @@ pub struct Compare {
     host_tcp: bool,
 }
 
-/// The two clusters that the Java client loads. Cases with the same settings share them.
-struct Sides<'a> {
-    settings: Settings,
-    both: [Side<'a>; 2],
-    /// It holds ringfs's nodes, and is removed after they are killed.
-    _scratch: Scratch,
-}
-
 impl Compare {
     pub fn run(&self, options: &Options, waiter: &Waiter, printer: &mut Printer) -> Result<()> {
         let options = &checked(options)?;
-        let java = Java::compile(self.classpath.as_deref(), self.heap, &options.dir, waiter)?;
-        let ([jdk, hadoop], machine) = (java.versions(waiter)?, Machine::describe(&options.dir));
         let mut cases: Vec<_> =
-            CASES.iter().filter(|it| !it.wanted(&self.names).is_empty()).collect();
-        // It may have to be fetched, which takes the host's network.
-        let with_library = (cases.iter().any(|case| case.is_local()))
-            .then(|| java.with_library(self.libhadoop.as_deref(), waiter))
-            .transpose()?;
+            CASES.iter().filter(|case| !case.wanted(&self.names).is_empty()).collect();
+        // Fetching takes the host's network.
+        let mut stage = self.fetch(&cases, options, waiter)?;
+        let machine = Machine::describe(&options.dir);
         let is_isolated = !self.host_tcp && !cases.iter().all(|case| case.is_local());
         if is_isolated {
             network::isolate(waiter)?;
         }
-        if let (Some(_), Err(error)) = (&with_library, short_circuit::check(&options.dir)) {
+        if let (Some(_), Err(error)) = (&stage.with_library, short_circuit::check(options)) {
             if !self.names.is_empty() {
                 return Err(error);
             }
@@ -101,141 +98,96 @@ impl Compare {
             cases.retain(|case| !case.is_local());
         }
         self.rounds.make_folder()?;
-        let mut running: Option<Sides> = None;
         for case in cases {
-            let options = &case.options(options);
-            let mut settings = hdfs::settings(options, case.buffer_bytes());
-            let mut javas = [&java; 2];
-            if let Some(with_library) = with_library.as_ref().filter(|_| case.is_local()) {
-                settings.extend(short_circuit::settings(java.folder()));
-                javas = with_library.each_ref();
+            let mut columns = Column::all(&self.peer, case);
+            columns.retain(|&column| !self.rows(case, column).is_empty());
+            stage.prepare(case, &columns, options)?;
+            let mut result = json!({
+                "peer": stage.describe(case)?,
+                "tcp_congestion_of_all": is_isolated.then_some(network::CONGESTION_CONTROL),
+                "warm_up_jit_shares": self.warm_up(case, &mut stage, options)?,
+            });
+            let again = self.also_one_stream && case.workload.streams(options) > 1;
+            for streams in [options.streams].into_iter().chain(again.then_some(Some(1))) {
+                let options = &case.options(&Options { streams, ..options.clone() });
+                let turns = self.turns(case, &columns, &mut stage, options)?;
+                let rows = Comparison::all(&turns, options.replication);
+                result["rows"] = json!(rows);
+                self.rounds.store(&case.file_name(options), &machine, options, result.clone())?;
+                rows.iter().try_for_each(|row| row.print(printer))?;
             }
-            running.take_if(|sides| sides.settings != settings);
-            let sides = match &mut running {
-                Some(sides) => sides,
-                none => none.insert(Sides::start(javas, settings, options, waiter)?),
-            };
-            note(format_args!("{}, warming the JVMs", case.name));
-            let warm_ups = json!({
-                "hdfs": self.warm_up(case, &mut sides.both, 0, options)?,
-                "ringfs_java": self.warm_up(case, &mut sides.both, 1, options)?,
-            });
-            let rows = Comparison::all(&self.columns(case, &mut sides.both, options, waiter)?);
-            let peer = json!({
-                "hadoop": hadoop,
-                "hadoop_of_both_clients": javas[1].versions(waiter)?[1],
-                "java": jdk,
-                "jvm_options": java.options(),
-                "settings": sides.settings,
-            });
-            let tcp = is_isolated.then_some(network::CONGESTION_CONTROL);
-            let result = json!({
-                "peer": peer,
-                "tcp_congestion_of_all": tcp,
-                "warm_up_jit_shares": warm_ups,
-                "rows": rows,
-            });
-            let suffix = match options.replication {
-                1 => String::new(),
-                replicas => format!("-{replicas}-replicas"),
-            };
-            let name = format!("{}-{}{suffix}", self.peer, case.name);
-            self.rounds.store(&name, &machine, options, result)?;
-            rows.iter().try_for_each(|row| row.print(printer))?;
+            stage.end_case()?;
         }
         Ok(())
     }
 
-    /// Takes turns that do not count, and gives the compilers' share of the CPU time in each.
+    /// Gets the programs that `cases` need.
+    fn fetch<'a>(
+        &self,
+        cases: &[&Case],
+        options: &Options,
+        waiter: &'a Waiter,
+    ) -> Result<Stage<'a>> {
+        let weed = (self.peer.contains(&Peer::Seaweedfs))
+            .then(|| Weed::find(self.weed.as_deref(), options, waiter))
+            .transpose()?;
+        let java = Java::compile(self.classpath.as_deref(), self.heap, &options.dir, waiter)?;
+        let with_library = (cases.iter().any(|case| case.is_local()))
+            .then(|| java.with_library(self.libhadoop.as_deref(), waiter))
+            .transpose()?;
+        Ok(Stage { sides: BTreeMap::new(), java, with_library, weed, seaweedfs: None, waiter })
+    }
+
+    fn rows(&self, case: &Case, column: Column) -> Vec<&'static str> {
+        column.rows(case, &case.wanted(&self.names))
+    }
+
+    /// For each column with JVMs, their compilers' share of the CPU time in each turn.
     fn warm_up(
         &self,
         case: &Case,
-        sides: &mut [Side; 2],
-        column: usize,
+        stage: &mut Stage,
         options: &Options,
-    ) -> Result<Vec<Figure>> {
-        let (side, name, wanted) = (&mut sides[column], COLUMNS[column], case.wanted(&self.names));
-        let options = &Options { size: options.size.min(WARM_UP_SIZE), ..options.clone() };
-        let mut shares = Vec::new();
-        while shares.len() < self.warm_ups {
-            let before = side.cpu_seconds();
-            turn::take(side, case, options, &wanted).map_err(|error| error.context(name))?;
-            let after = side.cpu_seconds();
-            let [jit, all] = [0, 1].map(|at| after[at] - before[at]);
-            // A node that was restarted has lost its time.
-            let share = if jit > 0.0 { jit / all.max(jit) } else { 0.0 };
-            shares.push(Figure(share));
-            if share <= WARM_JIT_SHARE && shares.len() >= case.least_warm_ups() {
-                return Ok(shares);
+    ) -> Result<BTreeMap<Column, Vec<Figure>>> {
+        note(format_args!("{}, warming the JVMs", case.name));
+        // One stream would take too long to make the calls that warm a JVM.
+        let streams = options.streams.filter(|&streams| streams > 1);
+        let size = options.size.min(WARM_UP_SIZE);
+        let options = &case.options(&Options { size, streams, ..options.clone() });
+        let mut all = BTreeMap::new();
+        for (&column, side) in &mut stage.sides {
+            let task =
+                Task { case, options, wanted: &self.rows(case, column), waiter: stage.waiter };
+            let (shares, is_warm) =
+                side.warm_up(task, self.warm_ups).map_err(|it| it.context(column.title()))?;
+            if !is_warm {
+                note(format_args!("{} may not be warm yet; raise --warm-ups", column.title()));
             }
+            all.insert(column, shares);
         }
-        note(format_args!("{name} may not be warm yet; raise --warm-ups"));
-        Ok(shares)
+        Ok(all)
     }
 
-    /// For each column, the rows of each round.
-    fn columns(
+    fn turns(
         &self,
         case: &Case,
-        sides: &mut [Side; 2],
+        columns: &[Column],
+        stage: &mut Stage,
         options: &Options,
-        waiter: &Waiter,
-    ) -> Result<[Vec<Vec<Row>>; 3]> {
-        let wanted = case.wanted(&self.names);
-        let mut take_turn = |column: usize| {
-            // What the last turn left for the disk to do must not fall to this one.
-            rustix::fs::syncfs(File::open(&options.dir)?).map_err(std::io::Error::from)?;
-            let rows = match sides.get_mut(column) {
-                Some(side) => turn::take(side, case, options, &wanted),
-                None => native_turn(case, options, &wanted, waiter),
-            };
-            rows.map_err(|error| error.context(COLUMNS[column]))
-        };
-        let mut columns: [Vec<_>; 3] = Default::default();
-        for round in 0..self.rounds.count {
-            note(format_args!("{}, round {} of {}", case.name, round + 1, self.rounds.count));
+    ) -> Result<Turns> {
+        let mut turns: Turns =
+            Column::all(&self.peer, case).into_iter().map(|it| (it, vec![])).collect();
+        let (name, rounds, waiter) = (case.file_name(options), self.rounds.count, stage.waiter);
+        for round in 0..rounds {
+            note(format_args!("{name}, round {} of {rounds}", round + 1));
             // Each column takes its turn at going first.
-            for column in (round..round + 3).map(|place| place % 3) {
-                columns[column].push(take_turn(column)?);
+            for &column in columns.iter().cycle().skip(round).take(columns.len()) {
+                let task = Task { case, options, wanted: &self.rows(case, column), waiter };
+                turns.entry(column).or_default().push(stage.take_turn(column, task)?);
             }
         }
-        Ok(columns)
+        Ok(turns)
     }
-}
-
-impl<'a> Sides<'a> {
-    fn start(
-        [servers, java]: [&Java; 2],
-        settings: Settings,
-        options: &Options,
-        waiter: &'a Waiter,
-    ) -> Result<Self> {
-        note("starting HDFS and ringfs");
-        let hdfs = Hdfs::start(servers, &settings, options, waiter)?;
-        let hdfs = Side::start(Box::new(hdfs), java, &settings, options, waiter)?;
-        let datanode = |config: &mut DataNodeConfig| {
-            config.domain_socket = settings.get(short_circuit::SOCKET_KEY).map(PathBuf::from);
-        };
-        let setup = Setup { datanode: &datanode, ..Setup::default() };
-        let (cluster, scratch) = bench::start_cluster(options, &setup)?;
-        let ringfs = Side::start(Box::new(cluster), java, &settings, options, waiter)?;
-        Ok(Self { settings, both: [hdfs, ringfs], _scratch: scratch })
-    }
-}
-
-/// The workload as `dfsperf` runs it alone, on a new cluster.
-fn native_turn(
-    case: &Case,
-    options: &Options,
-    wanted: &[&str],
-    waiter: &Waiter,
-) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
-    case.workload.run(options, waiter, &mut |row| {
-        rows.extend(wanted.contains(&&*row.row).then_some(row));
-        Ok(())
-    })?;
-    Ok(rows)
 }
 
 /// The options, if both systems can follow them, with the absolute folder that Hadoop needs.

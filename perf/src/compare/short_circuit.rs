@@ -6,6 +6,7 @@ use std::path::Path;
 use ringfs_core::{Error, Result, ensure};
 
 use crate::java::Settings;
+use crate::options::Options;
 
 pub const SOCKET_KEY: &str = "dfs.domain.socket.path";
 /// Both systems put a DataNode's port in place of `_PORT`.
@@ -13,25 +14,33 @@ const SOCKET_NAME: &str = "dn._PORT";
 /// Leaves room for a scratch folder and a socket within the 107 bytes of an address.
 const MOST_DIR_BYTES: usize = 80;
 
-const TUNING: [(&str, &str); 3] = [
+/// What makes HDFS's short circuit its fastest.
+pub const UNCHECKED: [(&str, &str); 2] = [
     // ringfs verified its replicas when it loaded them, so their readers skip checksums too.
     ("dfs.client.read.shortcircuit.skip.checksum", "true"),
     // As shipped, a read of 4 KiB copies 1 MiB.
     ("dfs.client.cache.readahead", "0"),
-    // The client lets go of the blocks of earlier turns.
-    ("dfs.client.read.shortcircuit.streams.cache.expiry.ms", "10000"),
 ];
 
 /// With the DataNodes' sockets in `folder`.
 pub fn settings(folder: &Path) -> Settings {
-    let mut settings = Settings::from(TUNING.map(|(key, value)| (key, value.into())));
-    settings.insert("dfs.client.read.shortcircuit", "true".into());
-    settings.insert(SOCKET_KEY, folder.join(SOCKET_NAME).display().to_string());
-    settings
+    Settings::from([
+        ("dfs.client.read.shortcircuit", "true".into()),
+        // The client lets go of the blocks of earlier turns.
+        ("dfs.client.read.shortcircuit.streams.cache.expiry.ms", "10000".into()),
+        (SOCKET_KEY, folder.join(SOCKET_NAME).display().to_string()),
+    ])
 }
 
-/// Whether HDFS will take a socket in a new folder under `dir`.
-pub fn check(dir: &Path) -> Result<()> {
+/// Whether both systems will offer it, with their sockets in a new folder under `--dir`.
+pub fn check(options: &Options) -> Result<()> {
+    let dir = &options.dir;
+    ensure!(
+        options.datanodes() == 1,
+        InvalidArgument,
+        "ringfs offers the short circuit only from a machine's sole DataNode; `local` needs \
+         --replication 1 and --datanodes 1"
+    );
     ensure!(
         dir.as_os_str().len() <= MOST_DIR_BYTES,
         InvalidArgument,

@@ -14,7 +14,7 @@ use crate::rounds::{self, Rounds};
 use crate::row::{Figure, Printer, Row};
 use crate::waiter::Waiter;
 use crate::workloads::failover::{self, Failover};
-use crate::workloads::{Workload, zipf};
+use crate::workloads::{Workload, fleet, zipf};
 use fio::Job;
 
 const PREFILL_FILES: u64 = 1_000_000;
@@ -47,10 +47,16 @@ enum Case {
     Hsync,
     Startup,
     Scale,
+    Stalls,
+    Connections,
     Repair,
     Local,
     Cache,
     Zipf,
+    Fleet,
+    Sizes,
+    Growth,
+    Shards,
     /// failover --java, with three trials
     FailoverJava,
     Failover,
@@ -85,9 +91,15 @@ impl Case {
             Self::Hsync => Workload::Hsync,
             Self::Startup => Workload::Startup,
             Self::Scale => Workload::Scale,
+            Self::Stalls => Workload::Stalls,
+            Self::Connections => Workload::Connections,
             Self::Repair => Workload::Repair,
             Self::Local => Workload::Local,
             Self::Cache => Workload::Cache,
+            Self::Fleet => Workload::Fleet(fleet::DEFAULT),
+            Self::Sizes => Workload::Sizes,
+            Self::Growth => Workload::Growth,
+            Self::Shards => Workload::Shards,
             Self::Zipf => Workload::Zipf(zipf::DEFAULT),
             Self::FailoverJava => Workload::Failover(Failover { trials: 3, java: true }),
             Self::Failover => {
@@ -113,7 +125,13 @@ impl Suite {
             let job = fio.as_ref().and_then(|_| Job::matching(workload, &options));
             let count = if matches!(
                 workload,
-                Workload::Scale | Workload::Failover(_) | Workload::Zipf(_)
+                Workload::Scale
+                    | Workload::Stalls
+                    | Workload::Failover(_)
+                    | Workload::Zipf(_)
+                    | Workload::Fleet(_)
+                    | Workload::Sizes
+                    | Workload::Growth
             ) {
                 1
             } else {

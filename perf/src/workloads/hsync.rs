@@ -13,7 +13,7 @@ use crate::data::{self, Files, PAGE_BYTES};
 use crate::load::{Plan, Stream};
 use crate::row::{OPS_A_SECOND, Row};
 
-const RECORD_BYTES: usize = KIB;
+pub const RECORD_BYTES: usize = KIB;
 
 pub fn run(bench: &mut Bench, streams: usize) -> Result<()> {
     let row = row(bench, "hsync", streams)?;

@@ -14,6 +14,8 @@ use crate::row::{GB_A_SECOND, OPS_A_SECOND};
 pub const STREAMS: usize = 4;
 /// The reads before a hot row. The memory tier admits older data at the second.
 pub const HOT_PASSES: usize = 2;
+/// Written before the `write` row, so that the buffers of a new cluster have been touched.
+const WARM_UP_SIZE: ByteSize = ByteSize::mib(256);
 /// The size of one write call.
 pub const WRITE_BYTES: usize = 128 * KIB;
 
@@ -23,6 +25,7 @@ pub fn file_len(total: ByteSize, count: usize) -> u64 {
 }
 
 pub fn write(bench: &mut Bench, streams: usize) -> Result<()> {
+    written(bench, "warm-up", bench.options.size.min(WARM_UP_SIZE), streams)?;
     let files = bench.files("write", streams as u64, file_len(bench.options.size, streams))?;
     bench.measure("write", GB_A_SECOND, once(files), |stream| write_file(stream, files))?;
     read_once(bench, files)

@@ -20,7 +20,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub fn run(bench: &mut Bench, streams: usize) -> Result<()> {
     let hot = large::hot_files(bench, streams)?;
     // Each thread's client maps blocks for itself, and streams go to the threads in turn.
-    let threads = bench.options.threads() as u64;
+    let threads = bench.options.threads as u64;
     let pass = Plan::counted(streams * threads as usize, 0);
     warm(hot, bench.waiter, || {
         let before = bench.shared_bytes();

@@ -1,13 +1,20 @@
 //! The workloads, each of which gives one or more rows.
 
+mod baseline;
 mod cache;
+mod connections;
 pub mod failover;
-mod hsync;
+pub mod fleet;
+mod growth;
+pub mod hsync;
 pub mod large;
 pub mod local;
 mod repair;
 mod scale;
+mod shards;
+mod sizes;
 mod small;
+mod stalls;
 mod startup;
 pub mod zipf;
 
@@ -16,7 +23,7 @@ use ringfs_core::config::DataNodeConfig;
 use ringfs_core::{Result, ensure};
 
 use crate::bench::{Bench, FILL_STREAMS, Setup};
-use crate::options::{Options, cores};
+use crate::options::Options;
 use crate::row::Sink;
 use crate::waiter::Waiter;
 
@@ -44,6 +51,10 @@ pub enum Workload {
     Hsync,
     /// Measure memory and restarts with many one-block files
     Scale,
+    /// Time calls that arrive at a fixed rate, during a checkpoint, a du and a recursive delete
+    Stalls,
+    /// Measure what thousands of idle and busy clients cost, and the slowest one's share
+    Connections,
     /// Time `ringfs up` and `ringfs ls`
     Startup,
     /// Time repair, and measure what it costs clients
@@ -54,6 +65,14 @@ pub enum Workload {
     Cache,
     /// Read skewed files under the auto policy, on a fast and a slow device
     Zipf(zipf::Zipf),
+    /// Measure what thousands of simulated DataNodes cost the NameNode
+    Fleet(fleet::Size),
+    /// Write and read awkward sizes, on an empty store and on a fragmented one
+    Sizes,
+    /// Compare calls on few files, on many, and in one large directory
+    Growth,
+    /// Compare one shard and one device with two of each
+    Shards,
 }
 
 impl Workload {
@@ -63,8 +82,10 @@ impl Workload {
             Self::Write | Self::Read | Self::Local | Self::Repair | Self::Cache => large::STREAMS,
             Self::Randread | Self::Zipf(_) => 32,
             Self::Smallfiles | Self::Meta { .. } | Self::List => 64,
+            Self::Fleet(_) | Self::Sizes | Self::Growth | Self::Shards => 64,
             Self::Hsync | Self::Startup | Self::Failover(_) => 1,
-            Self::Scale => FILL_STREAMS,
+            Self::Scale | Self::Stalls => FILL_STREAMS,
+            Self::Connections => connections::BUSY,
         })
     }
 
@@ -76,11 +97,10 @@ impl Workload {
                 Options { datanodes: Some(repair::DATANODES), replication: 1, ..options }
             }
             Self::Failover(_) => Options { namenodes: failover::NAMENODES, ..options },
-            Self::Cache | Self::Zipf(_) => {
+            Self::Fleet(_) => Options { namenodes: 1, datanodes: Some(0), ..options },
+            Self::Cache | Self::Zipf(_) | Self::Sizes | Self::Shards => {
                 Options { datanodes: Some(1), replication: 1, ..options }
             }
-            // The servers have no part in these reads, and need no core.
-            Self::Local => Options { threads: options.threads.or(Some(cores())), ..options },
             _ => options,
         }
     }
@@ -89,11 +109,17 @@ impl Workload {
         let needs_own_cluster = matches!(
             self,
             Self::Scale
+                | Self::Stalls
+                | Self::Connections
                 | Self::Startup
                 | Self::Repair
                 | Self::Failover(_)
                 | Self::Cache
                 | Self::Zipf(_)
+                | Self::Fleet(_)
+                | Self::Sizes
+                | Self::Growth
+                | Self::Shards
         );
         ensure!(
             options.url.is_none() || !needs_own_cluster,
@@ -114,9 +140,15 @@ impl Workload {
             Self::List => &|bench| small::list(bench, streams, files(100_000)),
             Self::Hsync => &|bench| hsync::run(bench, streams),
             Self::Scale => &|bench| scale::run(bench, streams, files(10_000_000)),
+            Self::Stalls => &|bench| stalls::run(bench, files(5_000_000)),
+            Self::Connections => &|bench| connections::run(bench, streams, files(10_000)),
             Self::Repair => &|bench| repair::run(bench, files(100_000)),
             Self::Local => &|bench| local::run(bench, streams),
             Self::Cache => &|bench| cache::run(bench, files(200_000)),
+            Self::Fleet(size) => &move |bench| fleet::run(bench, size, streams, files(1_000_000)),
+            Self::Sizes => return sizes::run(options, files(100_000), waiter, sink),
+            Self::Growth => return growth::run(options, streams, files(50_000_000), waiter, sink),
+            Self::Shards => return shards::run(options, files(100_000), waiter, sink),
             Self::Zipf(zipf) => return zipf.run(options, streams, waiter, sink),
             Self::Failover(failover) => return failover.run(options, waiter, sink),
             Self::Startup => return startup::run(options, waiter, sink),

@@ -103,7 +103,7 @@ async fn first_success<S: load::Step>(
 
 /// Counts the files, and reads a sample.
 fn verify(bench: &Bench, files: Files) -> Result<()> {
-    let set = format!("{}/{}", Files::root(files.run), files.set);
+    let set = files.top();
     let totals = bench.waiter.wait(bench.client().summarize(&set))?;
     ensure!(
         (totals.files, totals.bytes) == (files.count, files.count * files.len),

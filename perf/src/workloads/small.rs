@@ -25,10 +25,7 @@ pub fn meta(bench: &mut Bench, streams: usize, count: u64, prefill: Option<u64>)
         (Plan::counted(streams, count), Plan::timed(streams, bench.options.duration));
     let renamed = move |file| files.path(file) + ".done";
     bench.measure_each("create", counted, move |client, file| files.write(client, file))?;
-    bench.measure_each("stat", timed, move |client, step| async move {
-        let file = order.nth(step);
-        files.check_len(file, client.stat(&files.path(file)).await?.attributes.len)
-    })?;
+    bench.measure_each("stat", timed, move |client, step| files.stat(client, order.nth(step)))?;
     bench.measure_each("open", timed, move |client, step| async move {
         let file = order.nth(step);
         files.check_len(file, client.open(&files.path(file)).await?.len())

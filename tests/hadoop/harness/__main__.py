@@ -8,6 +8,7 @@
   dfsadmin URL ARGS...         Is `hdfs dfsadmin`.
   classpath [PROJECT]          Prints the class path of Hadoop, or of a folder of java/ over it.
   libhadoop                    Prints the folder of libhadoop.so, and the class path of its client.
+  weed                         Prints the path of SeaweedFS's program.
 
 RINGFS_BIN names the ringfs to test. Without it, this tree is built.
 """
@@ -19,7 +20,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import libhadoop
+from harness import libhadoop, seaweedfs
 from harness.cache import SUITE
 from harness.client import ADMIN, SHELL, Client
 from harness.java import HADOOP, Project, joined
@@ -81,6 +82,8 @@ def main(args: list[str]) -> int:
             print(joined(Project(name, HADOOP).classpath()))
         case ["libhadoop"]:
             print(libhadoop.folder(), joined(libhadoop.CLIENT.jars()), sep="\n")
+        case ["weed"]:
+            print(seaweedfs.weed())
         case _:
             print(f"{__doc__}The suites are: {', '.join(suites())}.")
             return 0 if args == ["--help"] else 2
