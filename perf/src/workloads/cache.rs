@@ -25,7 +25,7 @@ pub fn budget(options: &Options) -> ByteSize {
     ByteSize(2 * options.hot_size.0)
 }
 
-pub fn run(bench: &mut Bench, small_files: u64) -> Result<()> {
+pub fn run(bench: &mut Bench) -> Result<()> {
     let budget = budget(bench.options).0;
     let pid = bench.own_cluster().pid(Node::Data(1)).expect("it runs");
     let idle = resident_bytes(pid)?;
@@ -39,11 +39,19 @@ pub fn run(bench: &mut Bench, small_files: u64) -> Result<()> {
     let missed = missed_percent(bench, hot)?;
     bench.emit(Row::new("hot-missed-after-scan", missed, "%"))?;
 
-    let small = bench.files("small", small_files, PAGE_BYTES as u64)?;
-    bench.fill(small)?;
-    let read = move |client, file| small.read(client, file);
-    for _ in 0..HOT_PASSES {
-        bench.prepare(Plan::counted(FILL_STREAMS, small.count), |it| load::each(it, read))?;
+    // One hot set after another, until the tier has turned over: large files, then small ones.
+    for set in ["large-1", "large-2", "large-3"] {
+        let files = large::written(bench, set, bench.options.hot_size, STREAMS)?;
+        (0..HOT_PASSES).try_for_each(|_| large::read_once(bench, files))?;
+    }
+    for set in ["small-1", "small-2", "small-3"] {
+        let count = bench.options.hot_size.0.div_ceil(PAGE_BYTES as u64);
+        let small = bench.files(set, count, PAGE_BYTES as u64)?;
+        bench.fill(small)?;
+        let read = move |client, file| small.read(client, file);
+        for _ in 0..HOT_PASSES {
+            bench.prepare(Plan::counted(FILL_STREAMS, count), |it| load::each(it, read))?;
+        }
     }
     let of_budget = |bytes: u64| 100.0 * bytes.saturating_sub(idle) as f64 / budget as f64;
     bench.waiter.pause(bench.options.duration)?;

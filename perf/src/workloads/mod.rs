@@ -144,7 +144,7 @@ impl Workload {
             Self::Connections => &|bench| connections::run(bench, streams, files(10_000)),
             Self::Repair => &|bench| repair::run(bench, files(100_000)),
             Self::Local => &|bench| local::run(bench, streams),
-            Self::Cache => &|bench| cache::run(bench, files(200_000)),
+            Self::Cache => &cache::run,
             Self::Fleet(size) => &move |bench| fleet::run(bench, size, streams, files(1_000_000)),
             Self::Sizes => return sizes::run(options, files(100_000), waiter, sink),
             Self::Growth => return growth::run(options, streams, files(50_000_000), waiter, sink),

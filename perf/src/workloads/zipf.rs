@@ -7,6 +7,7 @@ use ringfs_client::{Class, Policy};
 use ringfs_core::Result;
 use ringfs_core::config::{DataNodeConfig, DeviceConfig};
 use ringfs_core::limits::KIB;
+use ringfs_tiering::auto::RISE_MARK;
 
 use super::large;
 use crate::bench::{Bench, Setup};
@@ -17,7 +18,7 @@ use crate::row::{OPS_A_SECOND, Row, Sink};
 use crate::waiter::Waiter;
 
 const FILES: u64 = 1000;
-/// The fast device has room for this share of the data.
+/// `auto` may put this share of the data on the fast device.
 const FAST_SHARE: f64 = 0.2;
 /// `auto` gets this many times `--duration` to settle.
 const SETTLING_DURATIONS: u32 = 20;
@@ -42,7 +43,7 @@ impl Zipf {
             class: Some(class),
             ..DeviceConfig::default()
         };
-        let capacity = ByteSize((options.size.0 as f64 * FAST_SHARE) as u64);
+        let capacity = ByteSize((options.size.0 as f64 * FAST_SHARE / RISE_MARK) as u64);
         let small = DeviceConfig { capacity, ..device("fast", Class::Nvme) };
         let slow = DeviceConfig { max_iops: self.slow_iops, ..device("slow", Class::Hdd) };
         let mut all_fast = 0.0;

@@ -18,7 +18,7 @@ const IDLE_MARK: f64 = 0.70;
 /// New blocks start on the tier up to this.
 const WRITE_MARK: f64 = 0.80;
 /// Warm blocks rise up to this. Beyond it they must displace others.
-const RISE_MARK: f64 = 0.90;
+pub const RISE_MARK: f64 = 0.90;
 /// Beyond this, the coldest blocks sink to `RISE_MARK`, however hot they are.
 const FULL_MARK: f64 = 0.93;
 const IDLE_HEAT: f32 = 0.1;
