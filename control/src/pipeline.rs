@@ -24,9 +24,9 @@ const _: () = assert!(BATCH_BYTES + MAX_COMMAND_BYTES + KIB <= MAX_ENTRY_BYTES);
 /// Batches that wait for their turn. Beyond this, calls are refused.
 const MAX_QUEUED_BATCHES: usize = 256;
 const MAX_PROPOSED_BATCHES: usize = 4;
-/// A smaller batch waits for the one before it, and grows meanwhile: a sync costs as much as many
+/// A smaller batch waits for the one before it, and grows meanwhile: an entry costs as much as many
 /// commands.
-const EAGER_COMMANDS: usize = 128;
+const EAGER_COMMANDS: usize = 24;
 /// Replaying an entry costs about as much as this many bytes of commands.
 const ENTRY_WEIGHT_BYTES: u64 = 512;
 

@@ -35,6 +35,8 @@ use crate::node::Node;
 
 /// After a read of this size, answers are sent and other connections get their turn.
 const YIELD_BYTES: usize = 16 * KIB;
+/// The same within a read, so that the client and the log work on its first calls meanwhile.
+const YIELD_CALLS: usize = 32;
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn accept(listener: TcpListener, node: Arc<Node>) -> Infallible {
@@ -119,7 +121,12 @@ impl Frames<'_> {
 
     async fn feed(&mut self, mut session: impl Session, link: &Link) -> Result<()> {
         loop {
+            let mut calls = 0;
             while let Some((header, body)) = self.inbox.frame()? {
+                if calls > 0 && calls % YIELD_CALLS == 0 {
+                    tokio::task::yield_now().await;
+                }
+                calls += 1;
                 check(&header)?;
                 link.ready().await;
                 session.handle(&header, body).await?;
