@@ -123,7 +123,8 @@ messages! {
     }
 
     /// The second step: cuts a replica whose stamp is `fence` to `len`, and finalizes it under
-    /// `stamp`. That is a later one, except after a restore. Repeating it is harmless.
+    /// `stamp`. That is a later one, except after a restore, or for a writer whose last node is
+    /// full. Repeating it is harmless.
     #[derive(Copy)]
     pub struct Seal {
         pub block: BlockId,

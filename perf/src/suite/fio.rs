@@ -64,6 +64,13 @@ impl Job {
         Some(Self { row, unit, pointer, layout: layout.as_deref().map(write), arguments })
     }
 
+    /// Repair reads the disk that it writes. This is what fio writes when it does the same.
+    pub fn copying(options: &Options) -> Self {
+        let read = Self::matching(Workload::Read, options).expect("the disk limits it");
+        let arguments = read.arguments.replace("--rw=read", "--rw=readwrite --end_fsync=1");
+        Self { row: "copy", pointer: "write/bw_bytes", arguments, ..read }
+    }
+
     pub fn command_line(&self) -> String {
         format!("{}={} fio {COMMON} {}", HUGE_PAGES.0, HUGE_PAGES.1, self.arguments)
     }

@@ -3,6 +3,7 @@
 
 mod fio;
 
+use bytesize::ByteSize;
 use clap::ValueEnum;
 use ringfs_core::{Result, ensure};
 use serde_json::json;
@@ -18,6 +19,8 @@ use crate::workloads::{Workload, fleet, zipf};
 use fio::Job;
 
 const PREFILL_FILES: u64 = 1_000_000;
+/// Brings the budget of `cache` nearer to that of a real node.
+const CACHE_SCALE: u64 = 4;
 
 #[derive(clap::Args)]
 pub struct Suite {
@@ -51,6 +54,7 @@ enum Case {
     Connections,
     Repair,
     Local,
+    /// cache, with four times --hot-size
     Cache,
     Zipf,
     Fleet,
@@ -95,7 +99,10 @@ impl Case {
             Self::Connections => Workload::Connections,
             Self::Repair => Workload::Repair,
             Self::Local => Workload::Local,
-            Self::Cache => Workload::Cache,
+            Self::Cache => {
+                options.hot_size = ByteSize(CACHE_SCALE * options.hot_size.0);
+                Workload::Cache
+            }
             Self::Fleet => Workload::Fleet(fleet::DEFAULT),
             Self::Sizes => Workload::Sizes,
             Self::Growth => Workload::Growth,
@@ -128,6 +135,7 @@ impl Suite {
                 Workload::Scale
                     | Workload::Stalls
                     | Workload::Failover(_)
+                    | Workload::Cache
                     | Workload::Zipf(_)
                     | Workload::Fleet(_)
                     | Workload::Sizes
@@ -160,6 +168,9 @@ fn round(
 ) -> Result<Vec<Row>> {
     let limit = job.map(|job| job.run(options, waiter)).transpose()?;
     let mut rows = Vec::from_iter(limit.clone());
+    if job.is_some() && matches!(workload, Workload::Repair) {
+        rows.push(Job::copying(options).run(options, waiter)?);
+    }
     workload.run(options, waiter, &mut |mut row| {
         let limit = limit.as_ref().filter(|_| job.is_some_and(|job| job.row == row.row));
         row.of_fio = limit.map(|limit| Figure(row.rate.0 / limit.rate.0));
