@@ -184,6 +184,10 @@ impl Volume {
         self.change(|space| {
             let (claimed, reserve) = (&mut space.claimed, self.reserve());
             let keep = reserve.min(claimed.segments());
+            // Each extent needs a record, and the other half is for deletes and a checkpoint.
+            if keep < reserve / 2 {
+                return None;
+            }
             [near, None].into_iter().find_map(|near| {
                 let extent = match near {
                     Some(start) => claimed.take(start..start + len)?,

@@ -174,8 +174,13 @@ impl Writer {
     /// to flush or sync the store. After `Finalized`, only `close` is left.
     pub async fn commit(&mut self, stamp: Stamp, state: ReplicaState) -> Result<()> {
         let store = self.store.clone();
-        // A large replica ends in its own extent, so that it keeps no journal segment alive.
-        if state == ReplicaState::Finalized && self.has_new_body && !self.tail.is_empty() {
+        // A large replica ends in its own extent, so that it keeps no journal segment alive. So
+        // does a small one, where the free space is in holes too short for the journal.
+        if state == ReplicaState::Finalized
+            && !self.tail.is_empty()
+            && (self.has_new_body
+                || (self.has_new_data && store.volume.make_room(&store.io).await.is_err()))
+        {
             let last = store.io.pool.pages_of(&[&std::mem::take(&mut self.tail)]);
             let end = self.body_len + last.len() as u64;
             self.expected_len = self.len;

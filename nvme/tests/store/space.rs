@@ -1,5 +1,7 @@
 //! Full devices, and space that comes back.
 
+use std::rc::Rc;
+
 use futures_util::future::try_join_all;
 use ringfs_core::ErrorKind;
 use ringfs_nvme::Effort;
@@ -66,4 +68,40 @@ fn small_blocks_share_one_sync_and_their_pages() {
     let used = store.usage().used;
     rig.run(try_join_all((0..3000).map(|number| put(&store, block(number), &data)))).unwrap();
     assert_eq!((device.syncs() - syncs, store.usage().used), (1, used));
+}
+
+/// Nearly half of it is free, in holes that hold no journal segment.
+fn fragmented(device: &Rc<SimDevice>) -> (Rig, u64) {
+    let mut rig = Rig::open(device, 1).unwrap();
+    let count = fill(&mut rig, 0, 300_000);
+    (0..count).step_by(2).for_each(|number| rig.delete(block(number)));
+    rig.maintain(Effort::Routine, 1);
+    (rig, count)
+}
+
+#[test]
+fn small_blocks_use_the_holes_of_a_fragmented_store() {
+    let device = SimDevice::new(64 * MIB, 1);
+    let (mut rig, first) = fragmented(&device);
+    let free = rig.stores[0].usage().free;
+    let end = fill(&mut rig, first, 70_000);
+    assert!((end - first) * 70_000 > free * 3 / 4, "{} fit in {free} bytes", end - first);
+    device.cut_power();
+    let mut rig = Rig::open(&device, 1).unwrap();
+    for number in first..end {
+        assert!(rig.get(block(number)).unwrap().unwrap().1 == noise(number, 70_000));
+    }
+}
+
+/// Each block takes a page of the journal, which no checkpoint gives back meanwhile.
+#[test]
+fn blocks_that_fit_in_holes_leave_the_journal_room_to_delete() {
+    let device = SimDevice::new(128 * MIB, 1);
+    let (mut rig, first) = fragmented(&device);
+    let end = fill(&mut rig, first, 100);
+    rig.delete(block(first));
+    rig.maintain(Effort::Routine, 2);
+    rig.put(block(end), b"again").unwrap();
+    device.cut_power();
+    assert!(Rig::open(&device, 1).unwrap().get(block(end)).unwrap().is_some());
 }
