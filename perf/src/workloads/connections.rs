@@ -17,6 +17,8 @@ use crate::row::{OPS_A_SECOND, Row};
 pub const BUSY: usize = 1000;
 /// For each busy client.
 const IDLE_CLIENTS: usize = 5;
+/// In units of `--duration`. What the writes leave to do is not idleness.
+const REST: u32 = 4;
 const CONNECTING: usize = 64;
 /// For all but the clients' sockets.
 const SPARE_DESCRIPTORS: usize = 200;
@@ -33,8 +35,7 @@ pub fn run(bench: &mut Bench, busy: usize, count: u64) -> Result<()> {
     let total = |probe: fn(u32) -> Result<u64>| {
         nodes.iter().copied().map(probe).sum::<Result<u64>>().map(|sum| sum as f64)
     };
-    // What the writes left to do is not idleness.
-    bench.waiter.pause(bench.options.duration)?;
+    bench.waiter.pause(bench.options.duration * REST)?;
     idle_cpu(bench, "idle-cpu", &nodes)?;
     let (memory, sockets) = (total(resident_bytes)?, total(process::sockets)?);
 
