@@ -20,15 +20,26 @@ pub struct Wanted<'a> {
     pub exclude: &'a [NodeId],
 }
 
-struct Candidate<'a> {
-    node: &'a mut Node,
+type Chain = SmallVec<[(u16, Class); 4]>;
+
+/// The search for the next node of a chain.
+struct Search<'a> {
+    nodes: &'a Nodes,
+    wanted: &'a Wanted<'a>,
+    chain: &'a [(u16, Class)],
+    choices: [(Cost, Tier); 3],
+    now_ms: u64,
+}
+
+/// The least is the best.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
     /// No device has room for a whole block. It may do for a short one.
     is_tight: bool,
     /// The replicas that its rack has already.
-    rack_replicas: u8,
+    neighbours: usize,
+    across: u8,
     is_remote: bool,
-    /// By tier, the class that has room, and its merit.
-    offers: [Option<(Class, f64)>; 3],
 }
 
 fn free_bytes(node: &Node) -> impl Iterator<Item = u64> {
@@ -63,35 +74,12 @@ pub fn place(
     now_ms: u64,
     rng: &mut fastrand::Rng,
 ) -> Vec<(NodeId, Class)> {
-    let mut candidates = SmallVec::<[Candidate; 8]>::new();
-    for node in &mut nodes.all {
-        if !is_usable(node, now_ms) || wanted.exclude.contains(&node.known.id) {
-            continue;
-        }
-        let is_tight = !fits(node, wanted.block_size);
-        let bytes = if is_tight { 1 } else { wanted.block_size };
-        let mut offers = [None; 3];
-        for tier in Tier::ALL {
-            offers[tier as usize] =
-                node.class_in(tier, bytes).map(|class| (class, merit(node, tier, 0, rng)));
-        }
-        let is_remote = node.ip.is_none() || node.ip != wanted.writer;
-        candidates.push(Candidate { is_tight, rack_replicas: 0, is_remote, offers, node });
-    }
-    let (mut chain, mut tiers) = (Vec::with_capacity(wanted.replication.into()), Tiers::new());
+    let (mut chain, mut tiers) = (Chain::new(), Tiers::new());
     while chain.len() < wanted.replication.into() {
         let choices = rules::choices(wanted.policy, &tiers);
-        let ranked = candidates.iter().enumerate().filter_map(|(at, it)| {
-            let offer = |&(cost, tier): &(Cost, Tier)| Some((cost, it.offers[tier as usize]?));
-            let (cost, (class, merit)) = choices.iter().find_map(offer)?;
-            Some(((it.is_tight, it.rack_replicas, cost.across, it.is_remote), merit, at, class))
-        });
-        let best = ranked.min_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
-        let Some((_, _, best, mut class)) = best else { break };
-        let chosen = candidates.swap_remove(best).node;
-        for other in &mut candidates {
-            other.rack_replicas += u8::from(other.node.known.rack == chosen.known.rack);
-        }
+        let search = Search { nodes, wanted, chain: &chain, choices, now_ms };
+        let Some((position, mut class)) = search.run(rng) else { break };
+        let chosen = &mut nodes[position];
         chosen.placed = chosen.placed.saturating_add(1);
         // New data is likely to be read soon.
         if wanted.policy == Some(Policy::Auto)
@@ -101,9 +89,50 @@ pub fn place(
             class = chosen.class_in(Tier::Flash, wanted.block_size).unwrap_or(class);
         }
         tiers.push(Tier::of(class));
-        chain.push((chosen.known.id, class));
+        chain.push((position, class));
     }
-    chain
+    chain.into_iter().map(|(position, class)| (nodes[position].known.id, class)).collect()
+}
+
+impl Search<'_> {
+    fn run(&self, rng: &mut fastrand::Rng) -> Option<(u16, Class)> {
+        let is_unbeaten = |(rank, _): &(Rank, _)| {
+            let neighbours = (rank.neighbours, self.chain.len());
+            !rank.is_tight && self.nodes.is_unbeaten(neighbours, rank.across, &self.choices)
+        };
+        let sample = self.nodes.sample(self.wanted.writer, rng);
+        let sampled = sample.and_then(|sample| self.best(sample, rng)).filter(is_unbeaten);
+        sampled.or_else(|| self.best(self.nodes.positions(), rng)).map(|(_, choice)| choice)
+    }
+
+    fn best(
+        &self,
+        among: impl IntoIterator<Item = u16>,
+        rng: &mut fastrand::Rng,
+    ) -> Option<(Rank, (u16, Class))> {
+        let (wanted, chain) = (self.wanted, self.chain.iter().map(|&(position, _)| position));
+        let ranked = among.into_iter().filter_map(|position| {
+            let node = &self.nodes[position];
+            if !is_usable(node, self.now_ms)
+                || wanted.exclude.contains(&node.known.id)
+                || chain.clone().any(|other| other == position)
+            {
+                return None;
+            }
+            let is_tight = !fits(node, wanted.block_size);
+            let bytes = if is_tight { 1 } else { wanted.block_size };
+            let (cost, class) = node.choose(&self.choices, bytes)?;
+            let rank = Rank {
+                is_tight,
+                neighbours: self.nodes.in_rack_of(position, chain.clone()),
+                across: cost.across,
+                is_remote: node.ip.is_none() || node.ip != wanted.writer,
+            };
+            Some((rank, merit(node, Tier::of(class), 0, rng), (position, class)))
+        });
+        let best = ranked.min_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
+        best.map(|(rank, _, choice)| (rank, choice))
+    }
 }
 
 /// Whether a live node has working disks, and no room on them.

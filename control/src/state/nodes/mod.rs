@@ -1,6 +1,7 @@
 //! The DataNodes, as this member knows them. Only their duties are in the log.
 
 mod room;
+mod sample;
 mod standing;
 
 use std::collections::VecDeque;
@@ -235,6 +236,8 @@ impl Node {
 pub struct Nodes {
     pub all: Vec<Node>,
     positions: HashMap<NodeId, u16>,
+    /// The nodes that have each IP address.
+    hosts: HashMap<IpAddr, Vec<u16>>,
     /// Only a leader keeps orders.
     pub leads: bool,
     /// The first tick.
@@ -249,6 +252,9 @@ pub struct Nodes {
     /// How many nodes serve, and whether they are in more than one rack.
     pub serving: usize,
     pub has_racks: bool,
+    /// The racks of those nodes, and the `version` and `serving` at which they were counted.
+    racks: usize,
+    racks_counted_at: (u64, usize),
     pub supply: Supply,
 }
 
@@ -325,7 +331,7 @@ impl Nodes {
         if node.pid != call.pid || !node.is_live(now_ms) || node.is_ahead {
             (node.running_since, node.is_confirmed) = (next_sequence, false);
         }
-        node.ip = call.address.parse().ok().map(|address: SocketAddr| address.ip().to_canonical());
+        let ip = call.address.parse().ok().map(|address: SocketAddr| address.ip().to_canonical());
         (node.known.address, node.known.rack) = (call.address, call.rack);
         (node.shards, node.pid) = (call.shards, call.pid);
         // The full report that follows finds what is left to delete.
@@ -333,6 +339,7 @@ impl Nodes {
         node.report_due_ms = now_ms + RECOUNT_MS + 1000 * u64::from(position);
         node.first_heard_ms.get_or_insert(now_ms);
         node.hear(call.status, now_ms);
+        self.set_ip(position, ip);
         Ok(position)
     }
 

@@ -98,9 +98,12 @@ impl Nodes {
         }
         self.is_settled = !is_awaiting;
         self.version += u64::from(has_changed);
-        let serving = (0..).zip(&self.all).filter(|it| it.1.standing == Standing::Serving);
-        let serving = serving.map(|(position, _)| position);
-        (self.serving, self.has_racks) = (serving.clone().count(), self.spans_racks(serving));
+        self.serving = self.all.iter().filter(|node| node.standing == Standing::Serving).count();
+        let state = (self.version, self.serving);
+        if std::mem::replace(&mut self.racks_counted_at, state) != state {
+            self.racks = self.count_racks();
+        }
+        self.has_racks = self.racks > 1;
         self.judge_room();
         has_changed
     }

@@ -95,10 +95,24 @@ impl State {
     }
 
     pub(super) fn start_copy(&mut self, holders: &Holders, need: Need) -> Start {
+        let sample = self.nodes.sample(None, &mut self.rng);
+        let sampled = sample.and_then(|sample| self.best_target(holders, sample, need));
+        let best = (sampled.filter(|&(_, is_unbeaten)| is_unbeaten))
+            .or_else(|| self.best_target(holders, self.nodes.positions(), need));
+        self.start_fetch(holders, best.expect("the need is feasible").0, None)
+    }
+
+    /// Also gives whether no other node could be better, but for its load and its free space.
+    fn best_target(
+        &mut self,
+        holders: &Holders,
+        among: impl IntoIterator<Item = u16>,
+        need: Need,
+    ) -> Option<((u16, Class), bool)> {
         let (backlog, now_ms) = (&self.repairs.backlog, self.now.steady_ms);
         let culprit = backlog.culprit(holders.block.id);
         let choices = rules::choices(holders.policy, &holders.tiers(holders.counted()));
-        let ranked = holders.targets(&self.nodes, need).filter_map(|node| {
+        let ranked = holders.targets(&self.nodes, among, need).filter_map(|node| {
             let (cost, class) = self.nodes[node].choose(&choices, holders.block.len)?;
             let neighbours = self.nodes.in_rack_of(node, holders.counted());
             let is_in_place = holders.damaged.contains(&node);
@@ -116,8 +130,11 @@ impl State {
             let rank = (Some(node) == culprit, neighbours, cost.across, is_in_place, is_busy);
             Some((rank, merit, (node, class)))
         });
-        let best = ranked.min_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
-        self.start_fetch(holders, best.expect("the need is feasible").2, None)
+        let (rank, _, target) = ranked.min_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)))?;
+        let (is_culprit, neighbours, across, is_in_place, _) = rank;
+        let neighbours = (neighbours, holders.counted().count());
+        let is_unbeaten = self.nodes.is_unbeaten(neighbours, across, &choices);
+        Some((target, is_unbeaten && !is_culprit && !is_in_place))
     }
 
     pub(super) fn start_shift(&mut self, holders: &Holders, shift: Shift) -> Start {

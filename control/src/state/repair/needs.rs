@@ -146,7 +146,11 @@ impl Holders {
             (!self.doubted.is_empty(), urgency, Need::Check),
             (is_short && has_source, urgency, Need::Copy),
             (is_whole && has_surplus, surplus, Need::Trim),
-            (is_whole && self.is_in_one_rack(nodes), Urgency::Misplaced, Need::Spread),
+            (
+                is_whole && nodes.has_racks && self.is_in_one_rack(nodes),
+                Urgency::Misplaced,
+                Need::Spread,
+            ),
         ];
         needs.into_iter().filter(|it| it.0).map(|(_, urgency, need)| (urgency, need)).collect()
     }
@@ -155,17 +159,26 @@ impl Holders {
     fn candidates<'a>(
         &'a self,
         nodes: &'a Nodes,
+        among: impl IntoIterator<Item = u16>,
         need: Need,
     ) -> impl Iterator<Item = (u16, &'a Node)> {
-        (0..).zip(&nodes.all).filter(move |&(position, node)| {
-            node.standing == Standing::Serving
-                && !self.good.contains(&position)
-                && (need != Need::Spread || nodes.in_rack_of(position, self.counted()) == 0)
-        })
+        among.into_iter().map(|position| (position, &nodes[position])).filter(
+            move |&(position, node)| {
+                node.standing == Standing::Serving
+                    && !self.good.contains(&position)
+                    && (need != Need::Spread || nodes.in_rack_of(position, self.counted()) == 0)
+            },
+        )
     }
 
-    pub fn targets<'a>(&'a self, nodes: &'a Nodes, need: Need) -> impl Iterator<Item = u16> {
-        let fit = self.candidates(nodes, need).filter(|it| placement::fits(it.1, self.block.len));
+    pub fn targets<'a>(
+        &'a self,
+        nodes: &'a Nodes,
+        among: impl IntoIterator<Item = u16>,
+        need: Need,
+    ) -> impl Iterator<Item = u16> {
+        let fit =
+            self.candidates(nodes, among, need).filter(|it| placement::fits(it.1, self.block.len));
         fit.map(|(position, _)| position)
     }
 
@@ -205,8 +218,10 @@ impl State {
         let mut needs = holders.needs(&self.nodes);
         needs.retain(|&mut (_, need)| {
             let is_feasible = matches!(need, Need::Check | Need::Trim)
-                || holders.targets(&self.nodes, need).next().is_some();
-            if !is_feasible && holders.candidates(&self.nodes, need).next().is_some() {
+                || holders.targets(&self.nodes, self.nodes.positions(), need).next().is_some();
+            if !is_feasible
+                && holders.candidates(&self.nodes, self.nodes.positions(), need).next().is_some()
+            {
                 self.repairs.survey.note_lack_of_space();
             }
             is_feasible

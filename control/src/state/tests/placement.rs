@@ -59,6 +59,48 @@ fn replicas_spread_over_racks_as_evenly_as_their_nodes_allow() {
 }
 
 #[test]
+fn a_large_cluster_finds_its_few_nodes_in_other_racks_and_on_the_writers_host() {
+    let mut cluster = Cluster::started(&("a".repeat(198) + "bc"));
+    for writer in 1..=100 {
+        let mut chain = chain(&mut cluster, 3, writer);
+        chain[1..].sort();
+        assert_eq!(chain, [writer.into(), 199, 200].map(NodeId));
+    }
+}
+
+#[test]
+fn a_large_cluster_finds_its_last_node_with_room() {
+    let mut cluster = Cluster::new(&"a".repeat(200));
+    cluster.nodes.values_mut().for_each(|node| node.free_bytes = BLOCK - 1);
+    cluster.node(NodeId(77)).free_bytes = 1 << 30;
+    assert_eq!(shares(&mut cluster)[76], 300);
+}
+
+#[test]
+fn a_large_cluster_fills_evenly() {
+    let shares = shares(&mut Cluster::new(&"abcd".repeat(25)));
+    assert!(shares.iter().all(|share| (1..=4).contains(share)), "{shares:?}");
+}
+
+#[test]
+fn a_large_cluster_repairs_into_its_only_other_rack() {
+    let mut cluster = Cluster::started(&("a".repeat(199) + "b"));
+    let file = Create { replication: Some(1), ..create("/f", Start::Open) };
+    let (handle, mut last) = (cluster.call(file).unwrap().handle, None);
+    let mut blocks = Vec::new();
+    for _ in 0..20 {
+        let exclude = vec![NodeId(200)];
+        let block = cluster.call(AddBlock { handle, previous: last, exclude }).unwrap();
+        last = Some(cluster.store(&block, BLOCK, ReplicaState::Finalized));
+        blocks.push(block.id);
+    }
+    cluster.call(Complete { handle, last }).unwrap();
+    cluster.set_replication("/f", 2);
+    assert_eq!(cluster.settle(), 20, "one order a block");
+    assert!(blocks.iter().all(|&block| cluster.intact(block).contains(&NodeId(200))));
+}
+
+#[test]
 fn free_space_and_low_load_attract_blocks() {
     let mut cluster = Cluster::new("aaa");
     assert!(shares(&mut cluster).iter().all(|share| (95..105).contains(share)));
