@@ -156,13 +156,13 @@ fn a_fleet_is_repaired_after_the_loss_of_a_rack() {
 
 #[test]
 fn sizes_compares_a_fragmented_store_with_an_empty_one() {
-    let loads = "write-1B read-1B write-100KiB read-100KiB write-3MiB read-3MiB write-large \
-                 read-large aligned unaligned";
+    let loads = "write-1B fit-1B read-1B write-100KiB fit-100KiB read-100KiB write-3MiB fit-3MiB \
+                 read-3MiB write-large read-large aligned unaligned";
     let (empty, full) = (prefixed("empty", loads, false), prefixed("full", loads, true));
     let names =
         format!("{empty} empty-write-huge empty-read-huge full-at-first {full} full-at-end");
     let rows = Sandbox::new().rows("sizes", &names);
-    assert!(rows[12]["rate"].as_f64() > Some(75.0), "{rows:?}");
+    assert!(rows[15]["rate"].as_f64() > Some(75.0), "{rows:?}");
 }
 
 #[test]

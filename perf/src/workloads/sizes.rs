@@ -1,12 +1,14 @@
 //! `sizes`: files and reads of awkward sizes, on an empty store and on a fragmented one.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use ringfs_client::Client;
 use ringfs_core::config::DataNodeConfig;
 use ringfs_core::limits::{KIB, MIB};
-use ringfs_core::{Result, ensure, error};
+use ringfs_core::{ErrorKind, Result, ensure, error};
 use ringfs_rpc::node::DeviceUsage;
 
 use super::baseline::Baseline;
@@ -56,21 +58,29 @@ pub fn run(options: &Options, most_files: u64, waiter: &Waiter, sink: Sink) -> R
     })
 }
 
-/// Writes and reads half of `--size` in each shape. All but the last are deleted again.
+/// Writes and reads files of each shape. All but the last are deleted again.
 fn sets(bench: &mut Bench, most_files: u64, out: Out) -> Result<()> {
     let (total, others) = (bench.options.size.0 / 2, settled(bench)?.replicas);
     for (set, len, unit) in SETS {
         let files = bench.files(set, (total / len as u64).clamp(1, most_files), len as u64)?;
         let plan = Plan::counted(Workload::Smallfiles.streams(bench.options), files.count);
-        let write = |stream| write_files(stream, move |_| files);
+        let fitting = Arc::new(AtomicU64::new(files.count));
+        let write = |stream| write_files(stream, move |_| files, fitting.clone());
         out(bench.row(&format!("write-{set}"), unit, plan, write)?, bench.sink)?;
+        let count = fitting.load(Relaxed);
+        ensure!(count > 0, NoSpace, "the store takes no file of {set}");
+        let share = 100.0 * count as f64 / files.count as f64;
+        out(Row::new(format!("fit-{set}"), share, "%"), bench.sink)?;
+        let (files, plan) = (Files { count, ..files }, Plan { steps: count, ..plan });
         bench.make_cold()?;
         let read = |stream| read_files(stream, files);
         out(bench.row(&format!("read-{set}"), unit, plan, read)?, bench.sink)?;
         bench.waiter.wait(bench.client().delete(&files.top(), true))?;
         await_replicas(bench, others)?;
+        // The store frees the space in the background.
+        bench.waiter.pause(bench.options.duration)?;
     }
-    let file = one_file(bench, "large", ByteSize(total), out)?;
+    let file = one_file(bench, "large", ByteSize(bench.options.size.0 / 3), out)?;
     let timed = Plan::timed(Workload::Randread.streams(bench.options), bench.options.duration);
     let plan = Plan { steps: large::pages(file) - 1, ..timed };
     bench.make_cold()?;
@@ -96,8 +106,11 @@ fn one_file(bench: &mut Bench, set: &'static str, size: ByteSize, out: Out) -> R
 fn fragment(bench: &mut Bench) -> Result<Files> {
     let turns = device(bench)?.free_bytes as f64 * FILL / MIX.iter().sum::<usize>() as f64;
     let mix = bench.files("mix", turns as u64 * MIX.len() as u64 / 2 * 2, 0)?;
-    let write = |stream| write_files(stream, move |file| mixed(mix, file));
+    let fitting = Arc::new(AtomicU64::new(mix.count));
+    let write = |stream| write_files(stream, move |file| mixed(mix, file), fitting.clone());
     bench.prepare(Plan::counted(MIX_STREAMS, mix.count), write)?;
+    let count = fitting.load(Relaxed);
+    ensure!(count == mix.count, NoSpace, "the store took {count} of {} mixed files", mix.count);
     bench.emit(fill_row("full-at-first", &await_replicas(bench, mix.count)?))?;
     let delete = move |client: Client, step: u64| async move {
         client.delete(&mix.path(2 * step + 1), false).await
@@ -111,7 +124,12 @@ fn mixed(mix: Files, file: u64) -> Files {
     Files { len: MIX[file as usize % MIX.len()] as u64, ..mix }
 }
 
-async fn write_files(mut stream: Stream, set_of: impl Fn(u64) -> Files) -> Result<Stream> {
+/// Lowers `fitting` to the number of the first file that finds no room, and ends there.
+async fn write_files(
+    mut stream: Stream,
+    set_of: impl Fn(u64) -> Files,
+    fitting: Arc<AtomicU64>,
+) -> Result<Stream> {
     let mut buffer = Vec::new();
     while let Some(file) = stream.take_step() {
         let files = set_of(file);
@@ -122,8 +140,14 @@ async fn write_files(mut stream: Stream, set_of: impl Fn(u64) -> Files) -> Resul
         }
         files.tag(file, 0, &mut buffer[..pages_len]);
         let bytes = &buffer[..files.len as usize];
-        stream.client.write(&files.path(file), bytes, &files.create).await?;
-        stream.record(files.len);
+        match stream.client.write(&files.path(file), bytes, &files.create).await {
+            Ok(()) => stream.record(files.len),
+            Err(cause) if cause.kind == ErrorKind::NoSpace => {
+                fitting.fetch_min(file, Relaxed);
+                break;
+            }
+            Err(cause) => return Err(cause),
+        }
     }
     Ok(stream)
 }
