@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::pin::pin;
 use std::rc::Rc;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{try_join, try_join_all};
 use ringfs_core::cells::CrcKind;
 use ringfs_core::{BlockId, CellFormat, ErrorKind, Replica, ReplicaState, Result, Stamp, ensure};
 use ringfs_nvme::sim::{Defect, SimDevice};
@@ -249,18 +249,20 @@ fn space_is_not_reused_before_its_release_is_durable() {
     }
 }
 
-/// Many small syncs make the store write zeros over the journal's next segment.
+/// The 32nd small sync makes the store write zeros over the journal's next segment.
 #[test]
 fn a_burst_after_many_small_syncs_is_not_overwritten() {
-    let large = noise(0, 100_000);
-    for seed in 0..100 {
+    let (small, large) = (31, noise(0, 100_000));
+    for seed in 0..300 {
         let device = SimDevice::new(64 * MIB, seed);
         let mut rig = Rig::open(&device, 1).unwrap();
-        let small = 31 + seed % 3;
         (0..small).for_each(|number| rig.put(block(number), b"small").unwrap());
-        let (store, burst) = (rig.store(block(0)), small..small + 12);
+        let (store, burst) = (rig.store(block(0)), small + 1..small + 13);
+        let mut last = pin!(put(&store, block(small), b"small"));
+        assert!(poll(last.as_mut()).is_pending());
+        rig.step();
         let puts = burst.clone().map(|number| put(&store, block(number), &large));
-        rig.run(try_join_all(puts)).unwrap();
+        rig.run(try_join(last, try_join_all(puts))).unwrap();
         while device.step() {}
         for number in burst {
             assert!(rig.get(block(number)).unwrap().unwrap().1 == large, "seed {seed}");
