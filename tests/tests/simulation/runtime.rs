@@ -11,6 +11,9 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::future::{Either, LocalBoxFuture, poll_fn, select};
 
+/// In virtual time. A client that is refused for ever would otherwise fill the memory.
+const LONGEST_RUN_MS: u64 = 2 * 3600 * 1000;
+
 /// What a run did. Two runs of one seed give equal traces.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trace {
@@ -146,6 +149,7 @@ pub fn run(seed: u64, is_verbose: bool, main: impl Future<Output = ()> + 'static
         } else {
             let timer = with(|it| it.timers.pop().inspect(|timer| it.now_ms = timer.due_ms));
             timer.expect("a deadlock").waker.wake();
+            assert!(now_ms() < LONGEST_RUN_MS, "the scenario does not end");
         }
     }
     with(|it| it.trace.clone())
