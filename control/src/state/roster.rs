@@ -103,11 +103,13 @@ impl State {
         let (mut closed_blocks_left, mut open_blocks_left) = (0, 0);
         let mut can_stop = duty == Duty::Retire;
         if matches!(duty, Duty::Drain | Duty::Maintenance { .. }) {
-            // The node reports nothing of a device that it could not open, so any block that is
-            // missing may lie there.
-            let may_hide = duty == Duty::Drain && node.status.devices.iter().any(|it| it.failed);
-            let hidden = if may_hide { self.stored.blocks.count(Health::Missing) } else { 0 };
-            let is_heard = node.is_confirmed || !node.is_live(now.steady_ms);
+            // The hints do not tell what a dead node or a failed device holds, so any block that
+            // lacks replicas may have its last good one there.
+            let (blocks, is_dead) = (&self.stored.blocks, !node.is_live(now.steady_ms));
+            let may_hide = is_dead || node.status.devices.iter().any(|it| it.failed);
+            let short = blocks.count(Health::Missing) + blocks.count(Health::UnderReplicated);
+            let hidden = if duty == Duty::Drain && may_hide { short } else { 0 };
+            let is_heard = node.is_confirmed || is_dead;
             let closed = self.closed_blocks_left(position).filter(|_| is_heard);
             let closed = closed.map(|left| left.max(hidden));
             closed_blocks_left = closed.or(node.replicas()).unwrap_or(0);

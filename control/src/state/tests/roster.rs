@@ -269,3 +269,17 @@ fn a_drain_does_not_end_while_a_failed_device_may_hide_a_missing_block() {
         assert_eq!(left(&cluster, holders[0]), (!has_failed_device, has_failed_device.into(), 0));
     }
 }
+
+#[test]
+fn a_dead_node_is_not_drained_while_a_block_that_has_forgotten_it_lacks_replicas() {
+    let mut cluster = Cluster::started("aaaa");
+    let holders = ids(&cluster.put("/f", &[1])[0]);
+    cluster.node(holders[0]).is_up = false;
+    cluster.run(6000);
+    cluster.assign(holders[0], Duty::Drain);
+    cluster.run(20_000);
+    assert_eq!(left(&cluster, holders[0]), (true, 0, 0));
+    cluster.node(holders[1]).is_up = false;
+    cluster.run(20_000);
+    assert_eq!(left(&cluster, holders[0]), (false, 1, 0));
+}
