@@ -24,6 +24,9 @@ pub enum Damage {
     Length,
     /// A reader says so, who may be wrong or late.
     Alleged,
+    /// Its node said so, and has since reported it without a word of damage, during a write. That
+    /// word may be on its way, so this lasts until the block is closed.
+    Withdrawn,
 }
 
 #[derive(Clone, Copy, Archive, Serialize, Deserialize)]
@@ -230,6 +233,14 @@ impl Blocks {
         }
     }
 
+    /// Takes back what a node has said of its replica, unless it says so again.
+    pub fn withdraw_damage(&mut self, id: BlockId, node: u16) {
+        if self.corrupt.get(&(id, node)) == Some(&Damage::Checksum) {
+            self.corrupt.remove(&(id, node));
+            self.corrupt.insert(&(id, node), Damage::Withdrawn);
+        }
+    }
+
     pub fn clear_damage(
         &mut self,
         nodes: &Nodes,
@@ -296,6 +307,9 @@ impl Blocks {
             }
         } else {
             dropped(&before, &holders).for_each(|node| nodes.order(node, older_than(id, stamp)));
+        }
+        for hint in &holders {
+            self.clear_damage(nodes, id, hint.node(), |damage| damage == Damage::Withdrawn);
         }
     }
 

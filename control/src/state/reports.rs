@@ -153,7 +153,8 @@ impl State {
             }
         });
         match verdict {
-            Some(Verdict::Kept) => {}
+            // It may be the last report of this replica, as one that comes just before a close is.
+            Some(Verdict::Kept) => blocks.withdraw_damage(id, node),
             // A report of damage follows if there is any. The leader settles a reader's by a vouch.
             Some(Verdict::RightLength) => blocks.clear_damage(&self.nodes, id, node, |damage| {
                 damage != Damage::Alleged || self.leader.is_none()

@@ -238,6 +238,29 @@ fn a_damaged_replica_is_counted_offered_last_and_kept() {
 }
 
 #[test]
+fn the_last_report_before_a_close_decides_whether_a_replica_is_damaged() {
+    for is_mended in [false, true] {
+        let mut cluster = Cluster::new("a");
+        let (node, (handle, block)) = (NodeId(1), cluster.flush("/f", 1));
+        let report = |cluster: &mut Cluster| {
+            for state in [&mut cluster.leader, &mut cluster.follower] {
+                cluster.nodes[&node].report(node, block.id, state, cluster.now).unwrap();
+            }
+        };
+        cluster.node(node).rot.insert(block.id, 1);
+        report(&mut cluster);
+        let last = Some(cluster.store(&block, 1, Finalized));
+        cluster.node(node).rot.retain(|_, _| !is_mended);
+        report(&mut cluster);
+        // Until the close, a report of damage may be on its way.
+        assert_eq!(health(&cluster)[2], 1);
+        cluster.call(Complete { handle, last }).unwrap();
+        let report = cluster.follower.report(cluster.now);
+        assert_eq!([report.missing_blocks, report.corrupt_replicas], [u64::from(!is_mended); 2]);
+    }
+}
+
+#[test]
 fn a_node_must_register_with_a_loaded_image() {
     let cluster = Cluster::new("a");
     let status = cluster.nodes[&NodeId(1)].status();
