@@ -87,7 +87,12 @@ impl Stage<'_> {
             true => client.versions(self.waiter)?[1].clone(),
             false => hadoop.clone(),
         };
-        let settings = |column| self.sides.get(&column).map(|side| &side.settings);
+        let settings = |column| {
+            let mut settings = self.sides.get(&column)?.settings.clone();
+            // It names a folder of this run alone.
+            settings.remove(short_circuit::SOCKET_KEY);
+            Some(settings)
+        };
         Ok(json!({
             "hadoop": hadoop,
             "hadoop_of_all_clients": of_clients,
