@@ -69,11 +69,6 @@ impl Repairs {
     }
 }
 
-/// An order that was carried out is as good as a vouch that found all in order.
-fn done(outcome: Result<()>) -> Result<Finding> {
-    outcome.map(|()| Finding::Intact)
-}
-
 enum Step {
     Fetch,
     Move,
@@ -251,32 +246,20 @@ impl State {
     }
 
     pub fn fetched(&mut self, node: NodeId, call: &Fetch, outcome: Result<()>) {
-        self.hear_outcome(
-            node,
-            call.authority,
-            call.block,
-            done(outcome),
-            |blocks, nodes, node, _| {
-                blocks.confirm(nodes, call.block.id, node, call.class);
-            },
-        );
+        self.hear_done(node, call.authority, call.block, outcome, |blocks, nodes, node| {
+            blocks.confirm(nodes, call.block.id, node, call.class);
+        });
     }
 
     pub fn moved(&mut self, node: NodeId, call: &Move, outcome: Result<()>) {
-        self.hear_outcome(
-            node,
-            call.authority,
-            call.block,
-            done(outcome),
-            |blocks, nodes, node, _| {
-                blocks.edit(nodes, call.block.id, |_, hints| {
-                    hints
-                        .iter_mut()
-                        .filter(|it| it.node() == node)
-                        .for_each(|it| it.class = call.class);
-                });
-            },
-        );
+        self.hear_done(node, call.authority, call.block, outcome, |blocks, nodes, node| {
+            blocks.edit(nodes, call.block.id, |_, hints| {
+                hints
+                    .iter_mut()
+                    .filter(|it| it.node() == node)
+                    .for_each(|it| it.class = call.class);
+            });
+        });
     }
 
     pub fn vouched(&mut self, node: NodeId, call: &Vouch, outcome: Result<Finding>) {
@@ -296,15 +279,24 @@ impl State {
     }
 
     pub fn discarded(&mut self, node: NodeId, call: &Discard, outcome: Result<()>) {
-        self.hear_outcome(
-            node,
-            call.authority,
-            call.block,
-            done(outcome),
-            |blocks, nodes, node, _| {
-                blocks.forget(nodes, call.block.id, node);
-            },
-        );
+        self.hear_done(node, call.authority, call.block, outcome, |blocks, nodes, node| {
+            blocks.forget(nodes, call.block.id, node);
+        });
+    }
+
+    /// An order that was carried out is as good as a vouch that found all in order.
+    fn hear_done(
+        &mut self,
+        node: NodeId,
+        authority: Authority,
+        block: ClosedBlock,
+        outcome: Result<()>,
+        learn: impl FnOnce(&mut Blocks, &Nodes, u16),
+    ) {
+        let outcome = outcome.map(|()| Finding::Intact);
+        self.hear_outcome(node, authority, block, outcome, |blocks, nodes, node, _| {
+            learn(blocks, nodes, node);
+        });
     }
 
     /// Takes an awaited reply about an unchanged block. `learn` corrects the hints from it.
